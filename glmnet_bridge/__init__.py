@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from glmnet_bridge.comparison.results import Comparison
     from glmnet_bridge.loading import load
     from glmnet_bridge.models.images import ImageResults, character_images, fit_images
+    from glmnet_bridge.models.kaplan_meier import KaplanMeier, kaplan_meier
     from glmnet_bridge.models.network import IteratedGLM
     from glmnet_bridge.models.path import PathResults, fit_path
     from glmnet_bridge.reporting.regression_table import RegressionTable
@@ -44,6 +45,7 @@ __all__ = [
     "FormulaError",
     "ImageResults",
     "IteratedGLM",
+    "KaplanMeier",
     "Multinomial",
     "PathResults",
     "PooledResults",
@@ -61,6 +63,7 @@ __all__ = [
     "fit_images",
     "fit_path",
     "get_num_threads",
+    "kaplan_meier",
     "load",
     "nn",
     "plots",
@@ -74,6 +77,7 @@ __all__ = [
 _DEFERRED = {
     "comparison": ("Comparison", "compare"),
     "models.images": ("ImageResults", "character_images", "fit_images"),
+    "models.kaplan_meier": ("KaplanMeier", "kaplan_meier"),
     "models.network": ("IteratedGLM",),
     "models.path": ("PathResults", "fit_path"),
     "loading": ("load",),

@@ -88,6 +88,7 @@ MAKERS = {
     "estimating_equations": lambda: gb.fit("yes ~ x", VISITS, correlation="ar1(visit | subject)"),
     "conditional": lambda: gb.fit("yes ~ x + z + strata(g)", ROWS),
     "cox": lambda: gb.fit("Surv(t, yes) ~ x + s(z, k=4) + strata(g)", ROWS, cluster="id"),
+    "weibull": lambda: gb.fit("Surv(t, yes) ~ x + g", ROWS, family="weibull"),
     "cox_causes": lambda: gb.fit("Surv(t, f) ~ x + z", ROWS),
     "cox_frailty": lambda: gb.fit("Surv(t, yes) ~ x + (1 | g)", ROWS),
     "cox_network": lambda: gb.fit("Surv(t, yes) ~ x + z", ROWS, hidden=2, penalty=1),

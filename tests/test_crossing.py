@@ -64,8 +64,10 @@ RESPONSES = {
     "Tweedie": ("cost", {"family": gb.families.Tweedie(power=1.5)}),
     "beta": ("share", {"family": "beta"}),
     "beta_binomial": ("wins + losses", {"family": "beta_binomial"}),
+    "lognormal": ("Surv(time, cause != 0)", {"family": "lognormal"}),
     "negative_binomial_1": ("count", {"family": "negative_binomial_1"}),
     "student_t": ("wild", {"family": "student_t"}),
+    "weibull": ("Surv(time, cause != 0)", {"family": "weibull"}),
     "dispersion=": ("uneven", {"family": "gaussian", "dispersion": "~ z"}),
     "zero=": ("sparse", {"family": "poisson", "zero": "~ 1"}),
     "hurdle=": ("sparse", {"family": "poisson", "hurdle": "~ z"}),
@@ -180,7 +182,8 @@ def check_saving(fit, names, path):
     assert_allclose(loaded.predict(DATA), fit.predict(DATA), rtol=1e-12)
     expected = effects(fit, names)
     without_clusters = effects(loaded, names, data=DATA)
-    if {"cluster=", "correlation="} & set(names):
+    has_uneven_units = fit.family.name == "weibull" and "survey_weights=" in names
+    if {"cluster=", "correlation="} & set(names) or has_uneven_units:
         # A file has no clusters, so its degrees of freedom are cautious.
         assert_allclose(effects(loaded.with_data(DATA), names), expected, rtol=1e-6)
         without_clusters, expected = without_clusters.iloc[:, :2], expected.iloc[:, :2]
@@ -209,6 +212,9 @@ def test_a_cell_is_refused_by_the_table_or_has_every_follow_up(response, names, 
     assert_allclose(fit.predict(DATA), fit.predict(), rtol=1e-8)
     n_finite_columns = 1 if "fit_path" in names else 2  # a penalised fit has no standard errors
     assert np.isfinite(effects(fit, names).to_numpy()[:, :n_finite_columns]).all()
+    if fit.family.response_kind == "survival":
+        risks = fit.effects("z", time=5, cause=1 if response == "competing causes" else None)
+        assert np.isfinite(risks.to_numpy()[:, :n_finite_columns]).all()
     check_table(fit, names)
     check_saving(fit, names, tmp_path / "fit.gb")
     check_export(fit, names)

@@ -26,6 +26,8 @@ def arguments_of(member, kind, folder):
         **dict.fromkeys(["t_test", "wald_test"], (first_is_zero,)),
         **dict.fromkeys(["save", "to_onnx"], (folder / "file",)),
         "reri": [*variables, "z"][:2],
+        "survival": [new, 1.0],
+        "cumulative_incidence": [2 if kind == "cox_causes" else None, new, 1.0],
         "with_data": [rows_of(kind)],
         "bootstrap": [2],
     }

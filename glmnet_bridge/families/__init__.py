@@ -15,10 +15,12 @@ from glmnet_bridge.families.discrete import (
     QuasiPoisson,
 )
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.lognormal import LogNormal
 from glmnet_bridge.families.multinomial import Multinomial
 from glmnet_bridge.families.negative_binomial_1 import NegativeBinomial1
 from glmnet_bridge.families.ordinal import Ordinal
 from glmnet_bridge.families.student_t import StudentT
+from glmnet_bridge.families.weibull import Weibull
 
 __all__ = [
     "Beta",
@@ -31,6 +33,7 @@ __all__ = [
     "Gaussian",
     "InverseGaussian",
     "Link",
+    "LogNormal",
     "Multinomial",
     "NegativeBinomial",
     "NegativeBinomial1",
@@ -40,4 +43,5 @@ __all__ = [
     "QuasiPoisson",
     "StudentT",
     "Tweedie",
+    "Weibull",
 ]

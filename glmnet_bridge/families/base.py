@@ -34,7 +34,7 @@ from glmnet_bridge.families.wording import Wording
 from glmnet_bridge.likelihoods.base import Curvature, Likelihood, RowTerms
 from glmnet_bridge.likelihoods.curvature import DenseCurvature, RowCurvature
 from glmnet_bridge.likelihoods.independent import IndependentRows
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, Response
 
 _STEP = 1e-6  # of a central difference, relative to the linear predictor
 
@@ -50,7 +50,9 @@ class Totals(NamedTuple):
     def of(cls, part: Observations, family: "Family") -> "Totals":
         count = part.n_rows if part.frequencies is None else float(part.frequencies.sum())
         weight = part.n_rows if part.weights is None else float(part.weights.sum())
-        return cls(count, weight, family.response_sums(part.y, part.weights))
+        return cls(
+            count, weight, family.given_response(part.response).response_sums(part.y, part.weights)
+        )
 
     @property
     def mean(self) -> float:
@@ -376,6 +378,10 @@ class Family(Capabilities, Wording, ABC):
         """
         return None
 
+    def given_response(self, response: Response) -> Self:
+        """Return the family for some rows, if it reads more of them than `y` and the weights."""
+        return self.given_sizes(response.sizes)
+
     def given_sizes(self, sizes: Floats | None) -> Self:
         """Return the family for rows that have these `Response.sizes`.
 
@@ -392,7 +398,7 @@ class Family(Capabilities, Wording, ABC):
         with np.errstate(all="ignore"):  # a line search may try any linear predictor
             deviance, score, curvature = self._checked_terms(y, eta)
             if kind == Curvature.OBSERVED:
-                hessian = -_slopes(lambda at: self.terms(y, at)[1], eta)
+                hessian = -slopes_in_eta(lambda at: self.terms(y, at)[1], eta)
                 hessian = hessian.reshape(n_rows, width, width)
                 curvature = (hessian + hessian.transpose(0, 2, 1)) / 2
             # Side by side, so that an infeasible or weightless row is mended in one step.
@@ -540,10 +546,10 @@ class Family(Capabilities, Wording, ABC):
 
 def mean_slopes(family: Family, eta: Floats) -> Floats:
     """Return the slope of each row's one mean, with a column for each linear predictor."""
-    return _slopes(family.mean, eta)
+    return slopes_in_eta(family.mean, eta)
 
 
-def _slopes(function: Callable[[Floats], Floats], eta: Floats) -> Floats:
+def slopes_in_eta(function: Callable[[Floats], Floats], eta: Floats) -> Floats:
     """Return central differences in each linear predictor, along a new last axis."""
     table = eta.reshape(len(eta), 1 if eta.ndim == 1 else eta.shape[1])
     steps = _STEP * np.maximum(np.abs(table), 1)

@@ -21,7 +21,7 @@ from glmnet_bridge.fitting.objective import Deviance, Penalised
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.likelihoods.independent import IndependentRows
-from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.observations import Observations, Response
 from glmnet_bridge.penalties import Penalty
 from glmnet_bridge.predictors.grouped import AnyLinearPredictor
 from glmnet_bridge.solvers import newton
@@ -72,6 +72,9 @@ class Barrier:
     compiled = None
 
     def given_sizes(self, sizes: Floats | None) -> "Barrier":
+        return self
+
+    def given_response(self, response: Response) -> "Barrier":
         return self
 
     def row_terms(

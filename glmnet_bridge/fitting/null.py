@@ -28,7 +28,13 @@ def null_deviance(data: Dataset, family: Family, has_intercept: bool, firth: boo
 def intercept_only(part: Observations) -> Observations:
     design = Design(part.n_rows, 1, [DenseColumn(0, None)], [])
     return Observations(
-        design, part.y, part.weights, part.offset, frequencies=part.frequencies, sizes=part.sizes
+        design,
+        part.y,
+        part.weights,
+        part.offset,
+        frequencies=part.frequencies,
+        sizes=part.sizes,
+        follow_up=part.follow_up,
     )
 
 

@@ -23,7 +23,7 @@ from glmnet_bridge.fitting.problem import (
 )
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.likelihoods.independent import IndependentRows
-from glmnet_bridge.linalg.observations import Observations, add_offset, first_offset
+from glmnet_bridge.linalg.observations import Observations, Response, add_offset, first_offset
 from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers import newton
@@ -120,6 +120,9 @@ class _Infeasibility:
     compiled = None
 
     def given_sizes(self, sizes: Floats | None) -> "_Infeasibility":
+        return self
+
+    def given_response(self, response: Response) -> "_Infeasibility":
         return self
 
     def row_terms(

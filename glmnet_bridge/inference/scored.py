@@ -79,6 +79,13 @@ def scored_columns(
     ]
 
 
+def scored_predictors(frame: ModelFrame, eta: Floats) -> list[Scored]:
+    """Return each cause's linear predictor, which is what ranks the rows of a time to an event."""
+    shared = frame.observations.weights_or_ones(), np.zeros(len(frame.y), np.int64)
+    by_cause = eta.reshape(len(eta), -1).T[: len(frame.spec.response.causes)]
+    return [Scored(frame.y, own, *shared, is_chance=False) for own in by_cause]
+
+
 def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
     """Return ``exposure=``. Without it, an offset that multiplies a rate is the log of one."""
     if link is None or frame.offset is None or frame.spec.is_weighted_rate:

@@ -58,6 +58,9 @@ class Loss(Protocol):
     def given_sizes(self, sizes: Floats | None) -> "Loss":
         """Return the loss of rows that have these `Response.sizes`."""
 
+    def given_response(self, response: Response) -> "Loss":
+        """Return the loss of some rows, if it reads more of them than `y` and the weights."""
+
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = ...
     ) -> RowTerms[Floats | RowCurvature]:

@@ -30,9 +30,7 @@ class IndependentRows(Likelihood):
     def evaluate(
         self, eta: Floats, response: Response, kind: Curvature = Curvature.EXPECTED
     ) -> RowTerms[JointCurvature]:
-        loss = (
-            self.row_loss if response.sizes is None else self.row_loss.given_sizes(response.sizes)
-        )
+        loss = self.row_loss.given_response(response)
         terms = loss.row_terms(response.y, eta, response.weights, kind)
         n_predictors = 1 if eta.ndim == 1 else eta.shape[1]
         curvature = BlockDiagonal(terms.curvature, n_predictors, self.held)

@@ -96,7 +96,7 @@ def _check_ordinal(spec: DesignSpec) -> None:
 
 
 def _objection(part: Observations, family: Family) -> str | None:
-    return family.objection_to(part.y, part.sizes)
+    return family.given_response(part.response).objection_to(part.y, part.sizes)
 
 
 def _outside(part: Observations, family: Family) -> tuple[int, Floats]:

@@ -9,6 +9,7 @@ from glmnet_bridge.plots.diagrams import graph
 from glmnet_bridge.plots.images import feature_maps, filters
 from glmnet_bridge.plots.intervals import comparison, effects
 from glmnet_bridge.plots.iterates import solver_paths
+from glmnet_bridge.plots.lifetimes import proportional_hazards, survival
 from glmnet_bridge.plots.one_way import actual_expected
 from glmnet_bridge.plots.partial_effects import terms
 from glmnet_bridge.plots.paths import cross_validation, path
@@ -39,9 +40,11 @@ __all__ = [
     "lift",
     "lorenz",
     "path",
+    "proportional_hazards",
     "residuals",
     "roc",
     "rootogram",
     "solver_paths",
+    "survival",
     "terms",
 ]

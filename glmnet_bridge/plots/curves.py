@@ -16,6 +16,8 @@ from glmnet_bridge.inference.effects.averages import Settings, Values, number_gr
 from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.population import Random
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO
+from glmnet_bridge.inference.survival.horizon import Horizon, OfTime
+from glmnet_bridge.inference.survival.times import Time
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import Axes, ratio_axis
 from glmnet_bridge.plots.random_effects import random_for_each, titled_for_groups
@@ -55,6 +57,9 @@ def effect_curve(
     unseen: Unseen = "raise",
     simultaneous: bool = False,
     random: Random = "average",
+    time: Time | None = None,
+    which: OfTime = "risk",
+    cause: Label = None,
     labels: Labels = None,
     levels: Levels = None,
     ax: Axes | None = None,
@@ -72,6 +77,8 @@ def effect_curve(
         As for the results' ``effect_curve()``. Ratios are drawn on a log axis.
     random : {"average", True, False}
         As for the results' ``effect_curve()``, in those of the fits that are mixed models.
+    time, which, cause
+        As for the results' ``effect_curve()``, for a time to an event.
     labels, levels : dict, optional
         What to call columns, the response included, and their levels, as for `forest`.
     ax : Axes, optional
@@ -89,7 +96,8 @@ def effect_curve(
         fitted = network._given(data) if network._training is None else network
         fits = {"network": network, "GLM": fitted.glm}
     treatments = random_for_each(fits, random)
-    fits = {name: fit._for_effects(treatments[name]) for name, fit in fits.items()}
+    asked = Asked(at, scale, by, per, data, Horizon.given(time, which, cause))
+    fits = {name: fit._for_question(asked, treatments[name]) for name, fit in fits.items()}
     margins = {name: fit._margins(data, unseen) for name, fit in fits.items()}
     has_network = any(has_feature(fit, Feature.NETWORK) for fit in fits.values())
     is_long = any(len(of_fit.frame.y) > _MOST_NETWORK_ROWS for of_fit in margins.values())
@@ -99,7 +107,6 @@ def effect_curve(
         margins = {name: of_fit._replace(domains=None) for name, of_fit in margins.items()}
     if values is None:
         values = _shared_numbers(list(margins.values()), variable, points)
-    asked = Asked(at, scale, by, per, data)
     names = Names(labels, levels)
     series = []
     for position, (name, fit) in enumerate(fits.items()):
@@ -121,6 +128,8 @@ def effect_curve(
         quantity = _ratio_name(first, scale)
         title = "Against the reference level"
         ratio_axis(ax, "y")
+    if asked.horizon is not None:
+        quantity = asked.horizon.name(None if scale == "difference" else scale)
     if reference is not None:
         title = f"Against {canvas.short(names.variable(variable))} = {reference}"
         quantity = f"Change in: {quantity}" if scale == "difference" else quantity

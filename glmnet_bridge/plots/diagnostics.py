@@ -25,7 +25,8 @@ def residuals(
     """Draw residuals against the linear predictor, their normal Q-Q plot, and their spread.
 
     A GLM has a fourth panel, of leverage, which names the rows of greatest Cook's distance. A model
-    of classes has one panel, of each class's mean residual. With random or absorbed effects, the
+    of classes has one panel, of each class's mean residual. A time to an event has two for each
+    cause, of martingale and deviance residuals. With random or absorbed effects, the
     residuals are about one draw of those, as `quantile_residuals` are. Lines use every row, while
     the points of large data are a sample with the extremes.
 
@@ -55,6 +56,8 @@ def residuals(
     fit = fit._given(data)
     rows = fit._rows().frame.observations
     bins = int(np.clip(math.sqrt(rows.n_rows) / 2, 2, 30))
+    if fit._spec.response.is_survival:
+        return _of_events(fit, bins, ax)
     rng = np.random.default_rng(seed)
     etas = eta_for_residuals(fit, rng)
     if fit.family.outcome_labels:
@@ -79,6 +82,26 @@ def residuals(
     canvas.label(axes[2], "Linear predictor", "|Scaled Pearson residual|", "Spread")
     if has_leverage:
         _leverage(axes[3], fit)
+    return axes
+
+
+def _of_events(fit: Results, bins: int, ax: Panels) -> Array:
+    """Draw each cause's martingale residuals with their trend, and its deviance residuals."""
+    causes = fit._spec.response.causes
+    counts = fit._observations.weights_or_ones()
+    tables = fit._eta, fit.resid_martingale.to_numpy(), fit.resid_deviance.to_numpy()
+    etas, martingales, deviances = (table.reshape(len(counts), -1).T for table in tables)
+    axes = canvas.panels(ax, 2 * len(causes))
+    for k, (left, right) in enumerate(axes.reshape(-1, 2)):
+        eta = etas[k]
+        title = _title(f"Residuals of {causes[k]}" if len(causes) > 1 else "Residuals", eta)
+        trend = binned_means(eta, martingales[k], counts, bins)
+        _with_trend(left, eta, martingales[k], trend, "binned mean")
+        shown = some_rows(eta, deviances[k])
+        right.scatter(eta[shown], deviances[k, shown], color=BLUE, **dots(len(shown)))
+        for panel, kind in ((left, "Martingale"), (right, "Deviance")):
+            panel.axhline(0, **GUIDE)
+            canvas.label(panel, "Linear predictor", f"{kind} residual", title)
     return axes
 
 

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, TableLike
+from glmnet_bridge._typing import Floats, Label, TableLike
 from glmnet_bridge.classic.sigmoid import SigmoidNeuronResults
 from glmnet_bridge.errors import DataError, check_count
 from glmnet_bridge.families import Link
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.diagnostics.measures import auc
 from glmnet_bridge.inference.scored import Scored
+from glmnet_bridge.inference.survival.times import Time
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GUIDE, Axes
+from glmnet_bridge.plots.risk_calibration import calibration_at_time
 from glmnet_bridge.plots.series import Models, Predictive, read_series, rows_name
 from glmnet_bridge.plots.thinning import binned_means
 from glmnet_bridge.results.results import Results
@@ -23,6 +25,8 @@ def calibration(
     *,
     data: TableLike | None = None,
     bins: int = 10,
+    time: Time | None = None,
+    cause: Label = None,
     unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
@@ -38,6 +42,11 @@ def calibration(
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
     bins : int, default 10
+    time : number or timedelta, optional
+        For a time to an event, draw the risk by this time. Each bin's observed risk is its
+        Kaplan-Meier or Aalen-Johansen estimate, with a 95% interval.
+    cause : optional
+        Of several competing causes, the one whose risk is drawn.
     unseen : {"raise", "nan", "base"}
         For the rows of `data`, as in a fit's ``validate``.
     ax : Axes, optional
@@ -50,6 +59,8 @@ def calibration(
     [2.5, 6.5]
     """
     bins = check_count("bins", bins, most=1_000_000)
+    if time is not None or cause is not None:
+        return calibration_at_time(fits, data, bins, time, cause, unseen, ax)
     series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
     as_rates = all(
         scored.exposure is not None and scored.link == Link("log") for _, scored in series

@@ -99,6 +99,7 @@ def _predicted(fit: Predictive, frame: ModelFrame, ranks: bool) -> list[Scored]:
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
         return scored_columns(frame, linear if ranks else fit._output.mean(linear), None)
+    fit._require_scored_means()
     if not ranks and fit.family.link.name in RATE_LINKS:
         fit._spec.require_one_exposure("A plot of rates")
     return scored_columns(frame, fit._score(frame)[0], fit.family.link)

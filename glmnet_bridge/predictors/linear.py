@@ -194,10 +194,9 @@ def _terms(
     part: Observations, at: slice, loss: Loss, eta: Floats, kind: Curvature
 ) -> RowTerms[Floats | RowCurvature]:
     offset = None if part.offset is None else part.offset[at]
-    weights = None if part.weights is None else part.weights[at]
-    if part.sizes is not None:
-        loss = loss.given_sizes(part.sizes[at])
-    return loss.row_terms(part.y[at], add_offset(eta.T, offset), weights, kind)
+    response = part.response.take(at)
+    loss = loss.given_response(response)
+    return loss.row_terms(response.y, add_offset(eta.T, offset), response.weights, kind)
 
 
 def _evaluate_parts(

@@ -58,7 +58,7 @@ def _divergence_facts(fit: FittedModel) -> Facts:
 
 
 def counts_events(spec: DesignSpec, family: Family) -> bool:
-    return spec.response.kind == "binomial" or family.models_counts
+    return spec.response.kind in ("binomial", "survival") or family.models_counts
 
 
 def _n_events(fit: FittedModel) -> int | None:

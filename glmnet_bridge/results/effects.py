@@ -24,6 +24,8 @@ from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.population import Random
 from glmnet_bridge.inference.rating.one_way import classified, column_of
 from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO, require_ratio_of_means
+from glmnet_bridge.inference.survival.horizon import Horizon, OfTime
+from glmnet_bridge.inference.survival.times import Time
 from glmnet_bridge.inference.tests.multiplicity import check_correction
 from glmnet_bridge.results.means import Means
 
@@ -40,6 +42,7 @@ class Asked(NamedTuple):
     by: str | None
     per: float | None
     data: TableLike | None
+    horizon: Horizon | None = None
 
 
 class MarginalEffects(Means):
@@ -60,6 +63,9 @@ class MarginalEffects(Means):
         per: float | None = None,
         unseen: Unseen = "raise",
         random: Random = "average",
+        time: Time | None = None,
+        which: OfTime = "risk",
+        cause: Label = None,
     ) -> pd.DataFrame:
         """Return the average marginal effect of each raw variable on the mean.
 
@@ -103,6 +109,14 @@ class MarginalEffects(Means):
         random : {"average", True, False}
             For a mixed model: average over the population of groups, keep each row in its own
             groups, or set the random effects to zero. Only True needs groupings in `data`.
+        time : number or timedelta, optional
+            For a ``Surv`` response, give effects on the risk of the event by this time. The
+            standard errors allow for the uncertainty of a Cox model's baseline hazard.
+        which : {"risk", "survival", "rmst"}
+            What is averaged at that time. "rmst" is the restricted mean survival time: the mean
+            time without an event of any cause, up to `time`.
+        cause : optional
+            Of several competing causes, the one whose risk is wanted.
 
         Returns
         -------
@@ -123,10 +137,11 @@ class MarginalEffects(Means):
         """
         check_choice("contrast", contrast, ("reference", "pairwise"))
         check_correction(correction, contrast)
-        fit = self._for_effects(random)
+        asked = Asked(at, scale, by, per, data, Horizon.given(time, which, cause))
+        fit = self._for_question(asked, random)
         margins = fit._margins(data, unseen)
         chosen = _checked_values(values)
-        question = self._question(Asked(at, scale, by, per, data))
+        question = fit._question(asked)
         if variables is None:
             of_mean = self._spec.mean_variables or self._spec.variables
             variables = list(chosen) or [name for name in of_mean if name != by]
@@ -139,7 +154,7 @@ class MarginalEffects(Means):
         for name in names:
             if contrast == "reference" and name not in chosen and (levels := rows.levels(name)):
                 references[name] = label(levels[0])
-        caption = fit._caption(Asked(at, scale, by, per, data), alpha, correction, references)
+        caption = fit._caption(asked, alpha, correction, references)
         return caption.attached_to(fit._labelled_effects(table, scale, per, correction))
 
     def effect_curve(
@@ -158,6 +173,9 @@ class MarginalEffects(Means):
         unseen: Unseen = "raise",
         simultaneous: bool = False,
         random: Random = "average",
+        time: Time | None = None,
+        which: OfTime = "risk",
+        cause: Label = None,
     ) -> pd.DataFrame:
         """Return the average prediction as one variable moves, with a band.
 
@@ -174,7 +192,7 @@ class MarginalEffects(Means):
         simultaneous : bool
             By default the band is pointwise. If true, it holds the whole curve at once, and both
             it and the standard errors allow for what any smooths may have flattened.
-        at, alpha, data, scale, by, per, unseen, random
+        at, alpha, data, scale, by, per, unseen, random, time, which, cause
             As for `effects`.
 
         Returns
@@ -194,8 +212,8 @@ class MarginalEffects(Means):
         >>> ratios["estimate"].round(2).tolist()
         [1.0, 1.89]
         """
-        asked = Asked(at, scale, by, per, data)
-        fit = self._for_effects(random)
+        asked = Asked(at, scale, by, per, data, Horizon.given(time, which, cause))
+        fit = self._for_question(asked, random)
         margins = fit._margins(data, unseen)
         return fit._curve(margins, variable, values, points, reference, asked, alpha, simultaneous)
 
@@ -211,6 +229,9 @@ class MarginalEffects(Means):
         data: TableLike | None = None,
         unseen: Unseen = "raise",
         random: Random = "average",
+        time: Time | None = None,
+        which: OfTime = "risk",
+        cause: Label = None,
     ) -> pd.DataFrame:
         """Return the relative excess risk due to the interaction of two exposures.
 
@@ -225,7 +246,7 @@ class MarginalEffects(Means):
             The unexposed and the exposed value, as in ``{"age": (40, 60)}``.
         scale : {"ratio", "odds_ratio"}
             Odds ratios stand in for risk ratios in a case-control study of a rare outcome.
-        at, alpha, data, unseen, random
+        at, alpha, data, unseen, random, time, which, cause
             As for `effects`.
 
         Returns
@@ -242,18 +263,23 @@ class MarginalEffects(Means):
         [2.0, 3.0, 8.0, 4.0, 0.5]
         """
         check_choice("scale", scale, ("ratio", "odds_ratio"))
-        fit = self._for_effects(random)
+        asked = Asked(at, scale, None, None, data, Horizon.given(time, which, cause))
+        fit = self._for_question(asked, random)
         margins = fit._margins(data, unseen)
         chosen = _checked_values(values)
         if first == second or chosen.keys() - {first, second}:
             raise ValueError("Name two different variables, and in values= no others.")
-        question = self._question(Asked(at, scale, None, None, data))
+        question = fit._question(asked)
         table = additive_interaction(margins, (first, second), chosen, question, alpha)
         return fit._labelled_effects(table, "difference", None)
 
     @abstractmethod
     def _for_effects(self, random: Random) -> Self:
         """Return this fit with any random effects treated as `random` says."""
+
+    @abstractmethod
+    def _for_question(self, asked: Asked, random: Random) -> Self:
+        """Do as `_for_effects` does, and put what is asked of any time in place of the mean."""
 
     @abstractmethod
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins: ...
@@ -291,15 +317,17 @@ class MarginalEffects(Means):
         return self._labelled_effects(table, asked.scale, asked.per)
 
     def _question(self, asked: Asked) -> Question:
-        at, scale, by, per, data = asked
+        at, scale, by, per, data, horizon = asked
         check_choice("scale", scale, _LINKS)
+        if horizon is not None and per is not None:
+            raise ValueError("time= gives a risk and per= gives a rate. Pass one of them.")
         if per is not None:
             check_positive("per", per)
             self._per_unit("per=")
             if scale == "odds_ratio":
                 raise ValueError("A rate has no odds. With per=, pass scale='ratio'.")
         subgroups = None if by is None else Subgroups(by, partial(_split, name=by, data=data))
-        link = self._link_for(scale)
+        link = self._link_for(scale) if horizon is None else Link(_LINKS[horizon.allowed(scale)])
         response = response_scale(self._spec)
         if scale == "ratio":
             require_ratio_of_means(response)
@@ -309,7 +337,7 @@ class MarginalEffects(Means):
         return Question(at, link, subgroups, per)
 
     def _link_for(self, scale: Scale) -> Link:
-        if scale == "odds_ratio" and self._spec.response.kind == "numeric":
+        if scale == "odds_ratio" and self._spec.response.kind in ("numeric", "survival"):
             raise ValueError("Only a probability has odds. For this family, pass scale='ratio'.")
         return Link(_LINKS[scale])
 
@@ -319,6 +347,8 @@ class MarginalEffects(Means):
         quantity = quantity_name(self._spec, asked.scale, is_rate=asked.per is not None)
         if asked.scale == "ratio" and response_scale(self._spec).log_base is not None:
             quantity = GEOMETRIC_RATIO
+        if asked.horizon is not None:
+            quantity = asked.horizon.name(asked.scale)
         if asked.scale == "difference" and asked.per is not None:
             quantity += f" per {asked.per:,g}"
         notes = [", ".join(["Average marginal effects", *self._effect_labels]) + "."]

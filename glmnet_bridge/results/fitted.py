@@ -34,7 +34,7 @@ from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.explanation.background import Background
 from glmnet_bridge.inference.explanation.components import Components
 from glmnet_bridge.inference.goodness import Goodness
-from glmnet_bridge.inference.scored import scored_columns
+from glmnet_bridge.inference.scored import scored_columns, scored_predictors
 from glmnet_bridge.inference.several_predictors import dfs_along, variances_along
 from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.likelihoods.matched import MatchedSets
@@ -622,7 +622,10 @@ class FittedModel(FormulaResults):
         if self._training is None or not self._answers("validate()"):
             return None
         frame = self._training.representative_rows()
-        means = self.family.mean(self._predictor.linear_predictor(frame.design, frame.offset))
+        eta = self._predictor.linear_predictor(frame.design, frame.offset)
+        if self._spec.response.is_survival:
+            return tuple(map(Deciles.of, scored_predictors(frame, eta)))
+        means = self.family.mean(eta)
         return tuple(map(Deciles.of, scored_columns(frame, means, self.family.link)))
 
     def _statistic_keys(self) -> list[str]:

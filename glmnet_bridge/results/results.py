@@ -25,9 +25,11 @@ from glmnet_bridge.results.members.assessment import AssessmentMembers
 from glmnet_bridge.results.members.diagnostics import DiagnosticMembers
 from glmnet_bridge.results.members.explanations import ExplanationMembers
 from glmnet_bridge.results.members.groups import GroupMembers
+from glmnet_bridge.results.members.survival import SurvivalMembers
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.members.training import TrainingMembers
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.baseline import BaselinePart
 from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.distilled import DistilledPart
 from glmnet_bridge.results.parts.matched import MatchedPart
@@ -45,6 +47,7 @@ class Results(
     DiagnosticMembers,
     GroupMembers,
     TrainingMembers,
+    SurvivalMembers,
     AssessmentMembers,
     ExplanationMembers,
 ):
@@ -208,6 +211,8 @@ class Results(
             others.append(MatchedPart())
         if spec.layout.baselines:
             others.append(RiskSetsPart())
+        if spec.response.is_survival:
+            others.append(BaselinePart())
         if fitted.dependence is not None:
             others.append(CorrelationPart(fitted.dependence))
         return cls(spec, counts, training, fitted.family, fitted.main, tuple(others))

@@ -34,17 +34,19 @@ from glmnet_bridge.inference.rating.one_way import classified, column_of
 from glmnet_bridge.inference.scored import Scored, dense_ranks, scored_columns
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
+from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
 from glmnet_bridge.results.new_rows import are_training_rows, inestimable_rows, warn_of_gaps
 from glmnet_bridge.results.resampling import Resampler
+from glmnet_bridge.results.survival_validation import SurvivalPerformance
 from glmnet_bridge.solvers.progress import Progress
 
 _MOST_FAILURES = 0.1  # of the refits
 _MOST_UNDETERMINED = 0.1  # of the rows, for one refit
 _MOST_OPTIMISM = 0.25  # of the deviance, beyond which the bootstrap finds too little of it
-_POWERS_OF_SIGNAL = {"calibration_slope": 2, "auc": 1, "gini": 1}
+_POWERS_OF_SIGNAL = {"calibration_slope": 2, "auc": 1, "gini": 1, "concordance": 1}
 _MOST_SIGNAL_RATIO = 3.0  # a refit beyond this is separated, and no guide to the fit
-_RANGES = {"brier": (0, math.inf), "auc": (0, 1), "gini": (-1, 1)}
+_RANGES = {"brier": (0, math.inf), "auc": (0, 1), "gini": (-1, 1), "concordance": (0, 1)}
 _RANGES |= {"observed_expected": (0, math.inf)}
 _MOST_PERIODS = 60  # distinct numbers or dates in by=, beyond which they are cut into bands
 _N_BANDS = 10
@@ -57,6 +59,7 @@ class Bootstrap(NamedTuple):
     seed: int
     alpha: float
     progress: bool | None
+    times: tuple[float, ...] = ()  # by which the risks of a time to an event are checked
 
 
 class _RowPerformance(NamedTuple):
@@ -112,6 +115,18 @@ class _RowPerformance(NamedTuple):
         return measures
 
 
+def _performance(
+    fit: FormulaResults,
+    rows: ModelFrame,
+    judge: tuple[FormulaResults, ModelFrame],
+    events: Counter[str],
+    bootstrap: Bootstrap,
+) -> _RowPerformance | SurvivalPerformance:
+    if isinstance(fit, FittedModel) and fit._spec.response.is_survival:
+        return SurvivalPerformance(fit, rows, bootstrap.times)
+    return _RowPerformance.of(fit, rows, judge, events)
+
+
 def by_segment(
     fit: FormulaResults,
     frame: ModelFrame,
@@ -148,7 +163,7 @@ def on_new_rows(
 ) -> pd.DataFrame:
     """Resample the rows, with the fit held as it is. The training `deciles` give the PSI."""
     events = Counter[str]()
-    record = _RowPerformance.of(fit, frame, (fit, frame), events)
+    record = _performance(fit, frame, (fit, frame), events, bootstrap)
     resamplers = Resampler.for_each_partition(frame)
     warn_of_gaps(fit, frame)
     if bootstrap.n_samples:
@@ -184,13 +199,13 @@ def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.Data
     resamplers = Resampler.for_refits(frame)
     for_new_groups = _for_new_groups(fit)
     judge = for_new_groups, frame
-    record = _RowPerformance.of(for_new_groups, frame, judge, Counter())
+    record = _performance(for_new_groups, frame, judge, Counter(), bootstrap)
     apparent = pd.Series(record.measures())
     own_signal = record.signal(apparent)
 
     draws = [_optimisms(fit, judge, resampler, bootstrap) for resampler in resamplers]
     optimism = _mean([_finite(optimisms, apparent) for optimisms, _ in draws])
-    if family_of(fit).has_saturated_model:
+    if "deviance" in apparent and family_of(fit).has_saturated_model:
         _warn_of_heavy_overfitting(apparent["deviance"], optimism["deviance"])
 
     rescaled = [
@@ -230,7 +245,7 @@ def _optimisms(
                     raise type(error)(message) from error
                 continue
             events["unconverged"] += not getattr(refit, "converged", True)
-            record = _RowPerformance.of(_for_new_groups(refit), rows, judge, events)
+            record = _performance(_for_new_groups(refit), rows, judge, events, bootstrap)
             on_sample = pd.Series(record.measures(resampler.multipliers(counts)))
             on_all_rows = pd.Series(record.measures(is_determined.astype(np.float64)))
             optimisms.append(on_sample - on_all_rows)
@@ -245,13 +260,18 @@ def _rescaled(optimisms: pd.DataFrame, signals: Floats, own_signal: float) -> pd
     if not own_signal > 0:
         return optimisms
     ratios = np.clip(np.nan_to_num(signals / own_signal, nan=1.0), 0, _MOST_SIGNAL_RATIO)
-    powers = np.array([_POWERS_OF_SIGNAL.get(measure, 0) for measure in optimisms])
+    powers = np.array([_POWERS_OF_SIGNAL.get(_kind(measure), 0) for measure in optimisms])
     rescaled = optimisms * ratios[:, None] ** powers
     # With p coefficients, Var(b·e) is |β|² + 2p. That is estimated by |b|² + p, but among the
     # refits it is |b|² + 2p. Their mean squared ratio gives p / |b|².
     noise_share = max(float(np.mean(ratios**2)) - 1, 0)
     narrowing = np.where(powers > 0, math.sqrt((1 + noise_share) / (1 + 2 * noise_share)), 1)
     return rescaled.mean() + narrowing * (rescaled - rescaled.mean())
+
+
+def _kind(measure: str) -> str:
+    """Drop any cause and time from a name such as "brier[365]"."""
+    return measure.partition("[")[0]
 
 
 def _mean(by_partition: list[pd.DataFrame]) -> pd.Series:
@@ -297,7 +317,7 @@ def _with_limits(
     ranges = measure_ranges(fit)
     rows = []
     for name in estimates.index:
-        bounds = ranges.get(name, (-math.inf, math.inf))
+        bounds = ranges.get(_kind(name), (-math.inf, math.inf))
         estimate = float(np.clip(estimates[name], *bounds))
         low, high = _limits(centres[name], margins[name], *bounds)
         rows.append((estimate, np.minimum(low, estimate), np.maximum(high, estimate)))

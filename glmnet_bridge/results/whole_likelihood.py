@@ -59,7 +59,7 @@ def _averaged(fit: FittedModel, rows: ModelFrame, sds: Floats) -> Floats:
 
     part = rows.observations
     copies = part.frequencies_or_ones()
-    family = fit.family.given_sizes(part.sizes)
+    family = fit.family.given_response(part.response)
     eta = fit._predictor.linear_predictor(rows.design, rows.offset)
     shift = sds if eta.ndim == 1 else sds[:, None] * np.eye(1, eta.shape[1])
     deviances = [

@@ -141,6 +141,15 @@ _BESIDE_CAUSES = {
     Feature.NETWORK: "would each need their own network.",
 }
 
+_BESIDE_CENSORING = {
+    Feature.MATCHED_SETS: "{second}. For a scale in each level, write the grouping as a factor in "
+    "the formula and in dispersion=. For a baseline hazard in each, pass family='cox'.",
+    Feature.ABSORBED_EFFECTS: "absorb=, whose bias under censoring is not known. Write (1 | g), or "
+    "pass family='cox' with strata(g).",
+    Feature.DASK: "a Dask frame. Pass its .compute().",
+    Feature.EXPOSURE: "exposure=, since Surv() gives each row's time at risk. Leave it out.",
+}
+
 #: The first row that applies gives the message.
 CONFLICTS: tuple[Conflict, ...] = (
     # The spread
@@ -156,6 +165,14 @@ CONFLICTS: tuple[Conflict, ...] = (
         Feature.DISPERSION_PREDICTOR,
         "A dispersion with coefficients of its own is estimated by maximum likelihood, and the "
         "tests allow for that. Leave reml= out.",
+    ),
+    # Other families of a time to an event
+    _never(
+        Feature.ELASTIC_NET, Feature.TIME_TO_EVENT, "A path of Surv() needs family='cox'."
+    )._replace(only_with=Feature.DISPERSION_PREDICTOR),
+    *(
+        _never(Feature.TIME_TO_EVENT, each, f"The {{family}} family cannot take {reason}")
+        for each, reason in _BESIDE_CENSORING.items()
     ),
     # Repeated measures
     _needs(

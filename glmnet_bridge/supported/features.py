@@ -45,6 +45,8 @@ class Feature(StrEnum):
     REFERENCE_CLASS = "a multinomial response"
     RISK_SETS = "a Cox model"
     COMPETING_CAUSES = "competing causes"
+    TIME_TO_EVENT = "a time to an event"
+    DEVIANCE_RESIDUALS = "a variance function or a time to an event"
     CHOSEN_REFERENCE = "reference="
     CONDITIONAL_LIKELIHOOD = "the binomial family under the logit link"
     LEAST_SQUARES = "the Gaussian family under the identity link"
@@ -111,6 +113,7 @@ def spec_features(spec: DesignSpec) -> Features:
 
 
 def family_features(family: Family) -> Features:
+    is_survival = family.response_kind == "survival"
     return present(
         {
             Feature.VARIANCE_FUNCTION: family.has_variance_function,
@@ -124,6 +127,8 @@ def family_features(family: Family) -> Features:
             Feature.DISPERSION_PREDICTOR: family.dispersion_predictor is not None,
             Feature.DISTRIBUTION: family.has_distribution,
             Feature.CLASSES: bool(family.outcome_labels),
+            Feature.TIME_TO_EVENT: is_survival,
+            Feature.DEVIANCE_RESIDUALS: family.has_variance_function or is_survival,
             Feature.THRESHOLDS: family.has_thresholds,
             Feature.REFERENCE_CLASS: family.has_reference_class,
             Feature.CHOSEN_REFERENCE: family.chosen_reference is not None,

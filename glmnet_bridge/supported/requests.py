@@ -162,6 +162,38 @@ REFUSALS: tuple[Refusal, ...] = (
         "reference",
         "A network or a penalised fit treats all classes alike. See classes.",
     ),
+    # A time to an event
+    _only_with(
+        Feature.TIME_TO_EVENT,
+        "survival() cumulative_incidence() resid_martingale effects(time=...) validate(times=...)",
+        "Only a fit of a time to an event has that. Write the response as Surv(time, event).",
+    ),
+    _only_with(
+        Feature.RISK_SETS,
+        "proportional_hazards_test() resid_schoenfeld",
+        "Only a Cox model has that. Write the response as Surv(time, event), with family='cox'.",
+    ),
+    *(
+        _not_with(
+            feature,
+            "proportional_hazards_test() resid_schoenfeld",
+            "That is about unpenalised coefficients. Ask a plain Cox model of the same terms.",
+        )
+        for feature in (Feature.NETWORK, Feature.ELASTIC_NET)
+    ),
+    _not_with(
+        Feature.ELASTIC_NET,
+        "survival(intervals=True) cumulative_incidence(intervals=True)",
+        "The penalty shrinks and selects the coefficients, so the usual intervals would be wrong. "
+        "Leave out intervals=, or fit the selected terms to other rows with gb.fit.",
+    ),
+    _not_with(
+        Feature.TIME_TO_EVENT,
+        "resid_response resid_pearson resid_working kl_contributions actual_expected() "
+        "relativities()",
+        "That sets each row's response against its mean, and a censored time is no such response. "
+        "Use resid_martingale, validate(times=), or plots.calibration(time=).",
+    ),
     # Networks
     _not_with(
         Feature.NETWORK,
@@ -230,7 +262,7 @@ REFUSALS: tuple[Refusal, ...] = (
     _not_with(
         Feature.RISK_SETS,
         "fittedvalues resid_response resid_pearson resid_working kl_contributions pearson_chi2 "
-        "quantile_residuals() overdispersion_test() get_prediction() actual_expected() validate() "
+        "quantile_residuals() overdispersion_test() get_prediction() actual_expected() "
         "relativities() predict_interval() simulate() predict(which='class') predict(which='rate')",
         "That needs each row's mean, and a Cox model has only relative hazards. Use survival() for "
         "risks, tidy(exponentiate=True) for hazard ratios, and predict() for their logs.",
@@ -273,8 +305,14 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     # Families without a variance function
     _only_with(
+        Feature.DEVIANCE_RESIDUALS,
+        "resid_deviance",
+        "That needs one linear predictor and a variance function, which this {family} model does "
+        "not have. Use resid_response, or plots.residuals().",
+    ),
+    _only_with(
         Feature.VARIANCE_FUNCTION,
-        "pearson_chi2 resid_deviance resid_working get_influence() overdispersion_test()",
+        "pearson_chi2 resid_working get_influence() overdispersion_test()",
         "That needs one linear predictor and a variance function, which this {family} model does "
         "not have. Use resid_response, or plots.residuals().",
     ),

@@ -87,7 +87,7 @@ def by_row_gradient(
         batch_response = response.take(at)
         y = batch_response.y
         weights = batch_response.weights
-        row_terms = loss.given_sizes(batch_response.sizes).row_terms
+        row_terms = loss.given_response(batch_response).row_terms
         scales = family.eta_scales(here)
         for moved in varying if by_symmetry else family.free_predictors:
             move = np.zeros_like(here)

@@ -118,4 +118,4 @@ class SmallMixed(CompiledCriterion):
 
 def _compiled_loss(problem: MixedProblem) -> native.Likelihood | None:
     loss = problem.family.joint_likelihood.row_loss
-    return None if loss is None else loss.given_sizes(problem.rows.response.sizes).compiled
+    return None if loss is None else loss.given_response(problem.rows.response).compiled

@@ -30,7 +30,9 @@ def glm_scores(
     design = part.design.rebased(estimate.basis)
     if len(family.predictors) > 1:
         eta = estimate.linear_predictor(part.design, part.offset)
-        terms = family.given_sizes(part.sizes).row_terms(part.y, eta, part.weights, Curvature.NONE)
+        terms = family.given_response(part.response).row_terms(
+            part.y, eta, part.weights, Curvature.NONE
+        )
         return Scores(design, terms.score.T[family.free_predictors])
     score, weight = score_and_weight(part, family, estimate)
     if not with_leverages:

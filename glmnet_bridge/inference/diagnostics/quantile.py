@@ -12,4 +12,5 @@ def quantile_residuals(
 ) -> Floats:
     """Return a residual for each row. A response that has a chance of its own is spread over it."""
     precision = rows.prior_weights() / np.where(scale == 0, np.nan, scale)
+    family = family.given_response(rows.response)
     return family.quantile_residuals(rows.y, eta, precision, np.random.default_rng(seed))

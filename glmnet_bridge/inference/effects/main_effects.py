@@ -48,7 +48,7 @@ class MainEffects:
     @cached_property
     def average(self) -> Sum:
         """The average prediction, with the rows as they are."""
-        return self._summer.of_predictors(*self._predictors, self._weights)
+        return self._summer.of_predictors(self._rows, *self._predictors, self._weights)
 
     @cached_property
     def _predictors(self) -> tuple[Design, Floats]:

@@ -183,6 +183,8 @@ class Margins(NamedTuple):
             below, above = self._log_margins(measured, _tails(measured, margins, alpha))
             with np.errstate(over="ignore"):
                 low, high = averages.estimates * np.exp([-below, above])
+        elif self.surface.outcome is not None:
+            low, high = self.surface.outcome.limits(averages.estimates, margins)
         else:
             unit = question.per or 1.0
             low, high = unit * mean_limits(
@@ -195,7 +197,8 @@ class Margins(NamedTuple):
     @property
     def _is_exponential(self) -> bool:
         population = self.surface.population
-        return population is not None and population.is_exponential
+        is_of_mean = self.surface.outcome is None
+        return is_of_mean and population is not None and population.is_exponential
 
     def _measure_contrasts(
         self, average: Callable[..., Averages], question: Question
@@ -249,14 +252,26 @@ class Margins(NamedTuple):
             again = np.array(
                 [average(replicated, gradients=False).estimates for replicated in surfaces]
             )
-            return Measured(averages, [_spread(again, inference.inflation)], inference.default_df)
+            _, own_sources, own_df = self._own_errors(averages.gradients or [])
+            sources = [_spread(again, inference.inflation), *own_sources]
+            return Measured(averages, sources, min(inference.default_df, own_df))
         averages = average(self.surface, gradients=inference.covariance is not None)
         if inference.covariance is None or averages.gradients is None:
             return Measured(averages, [], inference.default_df)
-        in_coefs, of_variances = self._split(averages.gradients)
+        gradients, own_sources, own_df = self._own_errors(averages.gradients)
+        in_coefs, of_variances = self._split(gradients)
         source = ErrorSource(in_coefs, inference.covariance)
         df = inference.df_of_many(len(in_coefs), source.rows)
-        return Measured(averages, [source, *of_variances], df)
+        return Measured(averages, [source, *of_variances, *own_sources], np.minimum(df, own_df))
+
+    def _own_errors(
+        self, gradients: list[Gradient]
+    ) -> tuple[list[Gradient], tuple[ErrorSource, ...], float]:
+        """Return gradients in the parameters alone, and any errors of the outcome's own."""
+        if (outcome := self.surface.outcome) is None:
+            return gradients, (), math.inf
+        in_parameters, sources, df = outcome.own_errors(self.surface, np.array(gradients))
+        return list(in_parameters), sources, df
 
     def _split(self, gradients: list[Gradient]) -> tuple[list[Gradient], list[ErrorSource]]:
         return split_off_variances(gradients, self.surface.population)

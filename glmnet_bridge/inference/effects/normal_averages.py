@@ -13,7 +13,7 @@ effects, so the integral usually has one dimension. A change dΩ moves the avera
 The nodes are Gauss-Hermite's, or in many dimensions a fixed sample of Sobol's points.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -86,6 +86,16 @@ class NormalEffects(NamedTuple):
                 in_root = (weights * nodes.T) @ gradients[..., self.predictors]
                 changes[at] = np.einsum("icjk,iljk->icl", in_root, root_changes[at])
         return Averaged(values, slopes, changes)
+
+    def nodes(self, steepness: float) -> Iterator[tuple[float, Floats, Floats]]:
+        """Yield each node's weight, with every row's L z and its changes dL z.
+
+        There are enough for a function that is so many times as steep as the logistic curve.
+        """
+        roots, root_changes, largest_sds = self._roots()
+        (count,) = _node_counts(steepness * largest_sds.max(keepdims=True))
+        for node, weight in zip(*normal_rule(int(count), len(self.predictors)), strict=True):
+            yield weight, roots @ node, root_changes @ node
 
     def average_exponential(
         self, function: RowFunction, derivative: RowFunction | None, eta: Floats

@@ -105,18 +105,24 @@ class Summer:
             self._unbounded = surface.separation.unbounded(observed.design())
 
     def __call__(self, rows: Scenario, weights: Floats) -> Sum:
-        return self.of_predictors(*self.predictors(rows), weights)
+        return self.of_predictors(rows, *self.predictors(rows), weights)
 
     def predictors(self, rows: Scenario) -> tuple[Design, Floats]:
         """Return a scenario's design, as the surface reads it, and its linear predictors."""
         design = self.surface.reading(rows.design())
         return design, self.surface.predictor.linear_predictor(design, rows.offset)
 
-    def of_predictors(self, design: Design, eta: Floats, weights: Floats) -> Sum:
+    def of_predictors(self, rows: Scenario, design: Design, eta: Floats, weights: Floats) -> Sum:
         surface = self.surface
         separation = surface.separation
         with np.errstate(invalid="ignore"):  # separation can make a mean infinite
-            means, gradient = self._means_and_gradient(design, eta, weights)
+            gradient: Floats | None
+            if surface.outcome is None:
+                means, gradient = self._means_and_gradient(design, eta, weights)
+            else:
+                means, gradient = surface.outcome.total(
+                    surface, rows, design, eta, weights, self.gradients
+                )
             value = np.atleast_1d(weights @ means)
             terms = weights[:, None] * means.reshape(len(means), -1) if self.terms else None
         estimable = surface.alias_probe is None or not surface.inestimable(design).any()

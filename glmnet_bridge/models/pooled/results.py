@@ -312,6 +312,9 @@ class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
     def _for_effects(self, random: Random) -> Self:
         return replace(self, fits=tuple(fit._for_effects(random) for fit in self.fits))
 
+    def _for_question(self, asked: Asked, random: Random) -> Self:
+        return replace(self, fits=tuple(fit._for_question(asked, random) for fit in self.fits))
+
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         return self._joined([fit._margins(data, unseen) for fit in self.fits])
 

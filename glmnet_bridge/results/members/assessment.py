@@ -19,10 +19,12 @@ from glmnet_bridge.inference.rating.points import Scaling
 from glmnet_bridge.inference.rating.rating_factors import Base, Grids, rating_factors
 from glmnet_bridge.inference.rating.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.inference.survival.times import Times, TimesLike
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.members.predictions import PredictionMembers
 from glmnet_bridge.results.new_rows import rows_to_score, warn_of_gaps
+from glmnet_bridge.results.parts.baseline import BaselinePart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.scorecard import Scorecard
 from glmnet_bridge.results.validation import (
@@ -42,6 +44,7 @@ class AssessmentMembers(PredictionMembers):
         bootstrap: int = 200,
         *,
         by: str | None = None,
+        times: TimesLike | None = None,
         seed: int = 0,
         alpha: float = 0.05,
         progress: bool | None = None,
@@ -62,6 +65,9 @@ class AssessmentMembers(PredictionMembers):
         by : str, optional
             A column of `data`, such as a period or a segment, for each of whose values to measure
             the fit. A number or date of very many values is cut into ten bands.
+        times : number, timedelta, or list of them, optional
+            A time to an event has Harrell's `concordance`. These add measures of the risk by each
+            time, such as ``brier[365]``, which are weighted for censoring.
         seed : int
             Decides the samples.
         alpha : float
@@ -95,6 +101,11 @@ class AssessmentMembers(PredictionMembers):
         count = check_count("bootstrap", bootstrap, 2 if data is None else 0)
         plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
         critical_value(alpha)  # refuses a bad alpha before the work
+        if times is not None:
+            self._require("validate(times=...)")
+            horizons = Times.read(times, self._spec).values
+            self._part(BaselinePart).warn_if_extrapolated(self, horizons)
+            plan = plan._replace(times=tuple(horizons.tolist()))
         if data is not None:
             frame = rows_to_score(self, data, unseen)
             has_psi = by is not None or self._spec.response.kind == "binomial"
@@ -279,7 +290,7 @@ class AssessmentMembers(PredictionMembers):
     def _scored_rows(
         self, data: TableLike | None, unseen: Unseen = "raise", peers: Sequence[FittedModel] = ()
     ) -> tuple[ModelFrame, list[Scored]]:
-        self._require_own_risks()
+        self._require_scored_means()
         check_unseen(unseen)
         if self.family.link.name in RATE_LINKS:
             self._spec.require_one_exposure("A table of rates")

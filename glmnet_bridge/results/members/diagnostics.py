@@ -11,6 +11,7 @@ from glmnet_bridge.inference import goodness
 from glmnet_bridge.inference.diagnostics import adequacy
 from glmnet_bridge.inference.diagnostics.influence import Influence, inflation_factors
 from glmnet_bridge.inference.diagnostics.quantile import quantile_residuals
+from glmnet_bridge.results import hazard_checks
 from glmnet_bridge.results.members.coefficients import CoefficientMembers
 from glmnet_bridge.results.parts.linear_cautions import allows_firth
 from glmnet_bridge.results.predictive.errors import eta_for_residuals
@@ -44,9 +45,15 @@ class DiagnosticMembers(CoefficientMembers):
         return self._by_row(self._pearson_residuals(self._eta))
 
     @property
-    def resid_deviance(self) -> pd.Series:
-        """The signed square root of each observation's deviance."""
+    def resid_deviance(self) -> pd.Series | pd.DataFrame:
+        """The signed square root of each observation's deviance.
+
+        For a time to an event it is `resid_martingale` made more symmetric, so it is positive where
+        the event came early.
+        """
         self._require("resid_deviance")
+        if self._spec.response.is_survival:
+            return hazard_checks.deviance_residuals(self)
         return self._residuals("deviance")
 
     @property

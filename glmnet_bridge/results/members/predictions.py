@@ -1,6 +1,7 @@
 """A fit's predictions, with or without their standard errors, and the averages of them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Self, cast
@@ -9,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Array, Floats, Label, RowValues, TableLike
-from glmnet_bridge.errors import DataError, check_choice, public_call, warn
+from glmnet_bridge.errors import DataError, FormulaError, check_choice, public_call, warn
 from glmnet_bridge.families import Gaussian
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.links import RATE_LINKS, Link
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec, ModelFrame, NewRows
+from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.other_rows import rows_to_average
 from glmnet_bridge.formula.reference_grid import one_row
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
@@ -41,6 +43,7 @@ from glmnet_bridge.results.group_predictions import (
     with_new_groups,
 )
 from glmnet_bridge.results.new_rows import in_clusters_of, in_one_cluster
+from glmnet_bridge.results.parts.baseline import BaselinePart, at_time
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.random_effects import (
@@ -402,13 +405,18 @@ class PredictionMembers(FittedModel, MarginalEffects):
         self._require_own_risks()
         eta = self._predictor.linear_predictor(frame.design, frame.offset)
         rows = frame.observations
-        terms = self.family.given_sizes(rows.sizes).row_terms(
+        terms = self.family.given_response(rows.response).row_terms(
             frame.y, eta, rows.weights, Curvature.NONE
         )
         return self.family.mean(eta), terms.deviance
 
     def _require_own_risks(self) -> None:
         """Refuse the user's call, which needs each row's mean, if the means are only relative."""
+        if self._spec.layout.conditioned:
+            self._require_scored_means()
+
+    def _require_scored_means(self) -> None:
+        """Refuse the user's call, if it needs means to set against the rows' responses."""
         if refusal := refusal_of("actual_expected()", self._features):
             refuse(f"{public_call()}()", refusal.message(self._features, self.family.name))
 
@@ -416,6 +424,18 @@ class PredictionMembers(FittedModel, MarginalEffects):
 
     def _for_effects(self, random: Random) -> Self:
         return with_random(self, random, default="average")
+
+    def _for_question(self, asked: Asked, random: Random) -> Self:
+        if asked.horizon is None:
+            return self._for_effects(random)
+        self._require("effects(time=...)")
+        quantity = asked.horizon.quantity(self._spec)
+        self._part(BaselinePart).warn_if_extrapolated(self, np.array([quantity.time]))
+        fit = self
+        if self._training is None and asked.data is not None:
+            with suppress(DataError, FormulaError), probing():  # they may be the training rows
+                fit = self.with_data(asked.data)
+        return at_time(fit._for_effects(random), quantity)
 
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         check_unseen(unseen)
@@ -463,4 +483,6 @@ class PredictionMembers(FittedModel, MarginalEffects):
     @property
     def _effect_labels(self) -> list[str]:
         part = self._find(RandomEffectsPart)
-        return [] if part is None else [LABELS[part.random]]
+        labels = [] if part is None else [LABELS[part.random]]
+        outcome = self._surface.outcome
+        return labels if outcome is None else [outcome.label(self._spec), *labels]

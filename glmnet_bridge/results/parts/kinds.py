@@ -2,6 +2,7 @@
 
 from glmnet_bridge.results.fitted import Part
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
+from glmnet_bridge.results.parts.baseline import BaselinePart
 from glmnet_bridge.results.parts.correlation import CorrelationPart
 from glmnet_bridge.results.parts.distilled import DistilledPart
 from glmnet_bridge.results.parts.linear import LinearPart
@@ -21,6 +22,7 @@ _KINDS: tuple[type[Part], ...] = (
     AbsorbedPart,
     MatchedPart,
     RiskSetsPart,
+    BaselinePart,
     CorrelationPart,
     DistilledPart,
 )

@@ -63,7 +63,7 @@ class ResponseRows(NamedTuple):
     def table(self, fit: FittedModel, values: Floats, columns: Sequence[object]) -> pd.DataFrame:
         """Put responses in their rows' places: classes as their labels, and successes as counts."""
         spec = fit._spec
-        if spec.classes is None:
+        if spec.classes is None or spec.response.is_survival:
             if _has_trials(fit):
                 values = np.rint(values * self.sizes[:, None])
             return self.rows.in_place(values, columns)

@@ -1,0 +1,1 @@
+"""What is reported of a time to an event: curves, their intervals, and checks of a model."""

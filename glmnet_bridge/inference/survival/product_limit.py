@@ -1,0 +1,169 @@
+"""Kaplan and Meier's estimate of survival, and Aalen and Johansen's of each cause's risk.
+
+At the j-th event time, a weight nⱼ is at risk, of which the share hⱼₖ has an event of cause k. With
+hⱼ = Σₖ hⱼₖ,
+
+    S(t) = Π (1 - hⱼ)   and   Fₖ(t) = Σ Sⱼ₋₁ hⱼₖ,   over the times up to t.
+
+Every estimate is a function of the h, with some gradient c. If rows are independent people, each
+time's events are multinomial, and the variance is Greenwood's,
+
+    Σⱼ [Σₖ cⱼₖ² hⱼₖ - (Σₖ cⱼₖ hⱼₖ)²] / nⱼ.
+
+Otherwise it comes from each row's influence, wᵢ Σⱼₖ cⱼₖ (dNᵢⱼₖ - Yᵢⱼ hⱼₖ) / nⱼ, where Y says that
+the row is at risk and dN that it has the event.
+
+References: Kaplan and Meier (1958); Aalen and Johansen (1978); Brookmeyer and Crowley (1982).
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.inference.survival import units
+from glmnet_bridge.inference.survival.times import ROUNDING
+from glmnet_bridge.linalg.follow_up import FollowUp
+from glmnet_bridge.linalg.observations import Observations
+
+#: Each robust variance takes a pass over the rows, so beyond so many times they are interpolated.
+_MOST_PASSES = 300
+
+
+class ProductLimit:
+    """The curves of one group of rows, whose strata are ignored.
+
+    A `step` counts the event times that have passed, so the curves begin at step 0. A `cause` is a
+    position among the causes, or None for the chance of surviving them all. Variances are robust
+    if the rows' `sampling` is given.
+    """
+
+    def __init__(
+        self,
+        follow_up: FollowUp,
+        weights: Floats,
+        n_causes: int,
+        sampling: Observations | None = None,
+    ) -> None:
+        self._weights = weights
+        self._sampling = sampling
+        sets = self._sets = replace(follow_up, strata=None).risk_sets()
+        self.times = sets.times
+        self.last_time = float(follow_up.stop.max())
+        self._at_risk = sets.weighted(np.zeros(len(weights)), weights).at_risk()
+        self._causes = follow_up.event[sets.events] - 1
+        cells = sets.event_times * n_causes + self._causes
+        events = units.sums_by(cells, weights[sets.events], len(self.times) * n_causes)
+        self._hazards = events.reshape(-1, n_causes) / self._at_risk[:, None]
+        spared = 1 - self._hazards.sum(axis=1)
+        spared[spared < 1e-13] = 0
+        #: 1 / (1 - h), but 0 where no one is left, since h then has no variance.
+        self._per_spared = np.divide(1, spared, out=np.zeros(len(spared)), where=spared > 0)
+        self._survival = np.append(1, np.cumprod(spared))
+
+    @cached_property
+    def df(self) -> float:
+        return math.inf if self._sampling is None else units.degrees_of_freedom(self._sampling)
+
+    def steps_at(self, times: Floats) -> Indices:
+        return np.searchsorted(self.times, times * ROUNDING, side="right")
+
+    def is_known_at(self, times: Floats) -> np.ndarray:
+        """Say which times lie within follow-up. Once no one survives, nothing more can change."""
+        return (times <= self.last_time * ROUNDING) | (self._survival[-1] == 0)
+
+    def curve(self, cause: int | None = None) -> Floats:
+        """Return S, or a cause's F, at every step."""
+        if cause is None:
+            return self._survival
+        return _running(self._survival[:-1] * self._hazards[:, cause])
+
+    def errors(self, steps: Indices, cause: int | None = None) -> Floats:
+        """Return the standard errors of the `curve` at some steps."""
+        if self._sampling is None:
+            return np.sqrt(np.maximum(self._greenwood_variances(cause)[steps], 0))
+        exact = np.unique(steps)
+        if len(exact) > _MOST_PASSES:
+            exact = exact[np.linspace(0, len(exact) - 1, _MOST_PASSES).astype(np.int64)]
+        errors = [self._error(self._gradient(step, cause)) for step in exact.tolist()]
+        return np.interp(steps, exact, errors)
+
+    def restricted_mean(self, time: float) -> tuple[float, float]:
+        """Return the area under S up to a time, and its standard error."""
+        edges = np.minimum(np.concatenate([[0], self.times, [np.inf]]), time)
+        areas_left = np.cumsum((self._survival * np.diff(edges))[::-1])[::-1]
+        slopes = -areas_left[1:] * self._per_spared
+        gradient = np.broadcast_to(slopes[:, None], self._hazards.shape)
+        return float(areas_left[0]), self._error(gradient)
+
+    def median_of(self, curve: Floats) -> float:
+        """Return the time at which S, or one of its limits, falls to a half, or NaN if it does not.
+
+        Where the curve rests at exactly a half, that is the middle of the stretch.
+        """
+        reached, passed = (np.flatnonzero(curve[1:] < 0.5 + gap) for gap in (1e-9, -1e-9))
+        if not len(reached):
+            return math.nan
+        end = self.times[passed[0]] if len(passed) else self.last_time
+        return float(self.times[reached[0]] + end) / 2
+
+    def _greenwood_variances(self, cause: int | None) -> Floats:
+        """Return the variance at every step, from running sums."""
+        of_log_survival = self._hazards.sum(axis=1) * self._per_spared / self._at_risk
+        if cause is None:
+            return self._survival**2 * _running(of_log_survival)
+        # The gradient is Sⱼ₋₁ in the cause's own hazard, less (F(t) - Fⱼ) / (1 - hⱼ) in each.
+        risks = self.curve(cause)
+        own = self._hazards[:, cause]
+        crossed = self._survival[:-1] * own / self._at_risk
+        alone = crossed * self._survival[:-1] * (1 - own)
+        before = risks[1:]
+        return (
+            _running(alone + 2 * crossed * before + of_log_survival * before**2)
+            - 2 * risks * _running(crossed + of_log_survival * before)
+            + risks**2 * _running(of_log_survival)
+        )
+
+    def _gradient(self, step: int, cause: int | None) -> Floats:
+        gradient = np.zeros(self._hazards.shape)
+        curve = self.curve(cause)
+        to_come = curve[step] if cause is None else curve[step] - curve[1 : step + 1]
+        gradient[:step] = -(to_come * self._per_spared[:step])[:, None]
+        if cause is not None:
+            gradient[:step, cause] += self._survival[:step]
+        return gradient
+
+    def _error(self, gradient: Floats) -> float:
+        expected = (gradient * self._hazards).sum(axis=1)
+        if self._sampling is None:
+            spreads = (gradient**2 * self._hazards).sum(axis=1) - expected**2
+            return math.sqrt(max(spreads @ (1 / self._at_risk), 0))
+        sets = self._sets
+        accrued = _running(expected / self._at_risk)
+        influences = accrued[sets.first] - accrued[sets.last]
+        at_events = gradient[sets.event_times, self._causes] / self._at_risk[sets.event_times]
+        influences[sets.events] += at_events
+        influences *= self._weights
+        variance = influences @ units.multipliers(influences[:, None], self._sampling)[:, 0]
+        return float(np.sqrt(np.maximum(variance, 0)))
+
+
+def _running(values: Floats) -> Floats:
+    """Return the sum up to each step, which begins with that of nothing."""
+    return np.append(0.0, np.cumsum(values))
+
+
+def numbers_at_risk(follow_up: FollowUp, counts: Floats, times: Floats) -> Floats:
+    """Count the rows that are followed just before each time, or at time 0 just after it."""
+
+    def from_on(values: Floats, limits: Floats) -> Floats:
+        order = np.argsort(values)
+        return counts.sum() - _running(counts[order])[np.searchsorted(values[order], limits)]
+
+    limits = times / ROUNDING
+    if follow_up.start is None:
+        return from_on(follow_up.stop, limits)
+    not_yet = from_on(follow_up.start, np.maximum(limits, np.finfo(float).tiny))
+    return from_on(follow_up.stop, limits) - not_yet

@@ -1,0 +1,139 @@
+"""What a fit of a time to an event needs for its curves: its baseline hazard, or its last time."""
+
+import copy
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from glmnet_bridge._typing import Floats
+from glmnet_bridge.errors import DataWarning, warn
+from glmnet_bridge.fitting.effects import level_codes
+from glmnet_bridge.fitting.marginal.random_effects import slopes_of
+from glmnet_bridge.inference.covariance.base import Inference
+from glmnet_bridge.inference.survival.baseline import Baseline, Quantity
+from glmnet_bridge.inference.survival.outcomes import (
+    CoxOutcome,
+    ParametricOutcome,
+    RiskSetRows,
+    TimeOutcome,
+)
+from glmnet_bridge.inference.survival.times import ROUNDING
+from glmnet_bridge.results.caching import once_per_fit
+from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.parts.linear_summary import MODEL
+from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
+from glmnet_bridge.results.summary import COVARIANCE, ROWS, SummaryHeader
+from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Record, Schema
+from glmnet_bridge.supported.features import Feature
+
+FitT = TypeVar("FitT", bound=FittedModel)
+
+
+@dataclass(frozen=True, eq=False)
+class BaselinePart(Part):
+    """A parametric family's hazard follows from its coefficients, so it has no `baseline`."""
+
+    key = "baseline hazard"
+    statistics_schema: ClassVar[Schema] = {
+        "last_time": NUMBER,
+        "baseline": Maybe(Record(Baseline, **dict.fromkeys(Baseline._fields, ARRAY))),
+        "population_factors": Maybe(ARRAY),
+    }
+
+    @once_per_fit
+    def last_time(self, fit: FittedModel) -> float:
+        follow_up = fit._observations.follow_up
+        assert follow_up is not None
+        return float(follow_up.stop.max())
+
+    @once_per_fit
+    def baseline(self, fit: FittedModel) -> Baseline | None:
+        if not fit._has(Feature.RISK_SETS):
+            return None
+        return risk_set_rows(fit).baseline(fit._predictor)
+
+    @once_per_fit
+    def population_factors(self, fit: FittedModel) -> Floats | None:
+        """Return what each cause's baseline is multiplied by, for averages over frailties.
+
+        The baseline goes with the groups' modes, which add up to zero. But a group's conditional
+        distribution is skewed, and its mean is below its mode by e v² / 2, where v is its variance
+        and e its expected events. Lowering the log baseline by δ raises it by e v δ. At the
+        maximum of the marginal likelihood the means add up to zero, so δ = Σ e v² / (2 Σ e v).
+        """
+        random = fit._find(RandomEffectsPart)
+        if random is None or not fit._has(Feature.RISK_SETS):
+            return None
+        counts, _ = risk_set_rows(fit).counts(fit._predictor)
+        design = fit._observations.design
+        terms = fit._spec.layout.random
+        of_effects = random.variances.errors.reshape(len(counts), -1) ** 2
+        variances = np.zeros((len(counts), design.n_rows))
+        for term in terms:
+            firsts = np.array(term.positions[:: term.n_levels]) - terms[0].start
+            effects = level_codes(design, term.start)[:, None] + firsts
+            variances += (of_effects[:, effects] * slopes_of(term, design) ** 2).sum(axis=2)
+        shares = variances * [own.expected() for own in counts]
+        totals = np.maximum(shares.sum(axis=1), 1e-300)
+        return np.exp(-(shares * variances).sum(axis=1) / (2 * totals))
+
+    def header(self, fit: FittedModel) -> SummaryHeader | None:
+        if fit._has(Feature.RISK_SETS) or fit._has(Feature.RANDOM_EFFECTS):
+            return None
+        sizes = (*ROWS, "Df Model", "Log-Likelihood", "Deviance", "AIC", "BIC")
+        return SummaryHeader("Accelerated Failure Time Model Results", (*MODEL, *COVARIANCE), sizes)
+
+    def outcome(self, fit: FittedModel, quantity: Quantity, with_errors: bool) -> TimeOutcome:
+        """Return a quantity as a function of any rows."""
+        if (baseline := self.baseline(fit)) is None:
+            return ParametricOutcome(quantity, fit.family)  # type: ignore[arg-type]
+        factors = self.population_factors(fit)
+        factors = np.ones(len(baseline.centre)) if factors is None else factors
+        training = risk_set_rows(fit, with_errors=True) if with_errors else None
+        return CoxOutcome(quantity, baseline, fit._predictor, training, factors)
+
+    def warn_if_extrapolated(self, fit: FittedModel, times: Floats) -> None:
+        if self.baseline(fit) is None and times.max() > self.last_time(fit) * ROUNDING:
+            warn(
+                f"Follow-up ends at {self.last_time(fit):g}, so the result at {times.max():g} is "
+                f"extrapolated. It rests on the {fit.family.name} distribution alone.",
+                DataWarning,
+            )
+
+
+def risk_set_rows(fit: FittedModel, with_errors: bool = False) -> RiskSetRows:
+    """Return a Cox model's training rows, and `with_errors` what their influence needs."""
+    rows = RiskSetRows(fit._observations, fit.family.constructor_arguments()["ties"])
+    if not (with_errors and is_robust(fit)):
+        return rows
+    estimate = getattr(fit._main, "estimate", None)
+    return rows._replace(is_robust=True, bread=getattr(estimate, "inverse_information", None))
+
+
+def is_robust(fit: FittedModel) -> bool:
+    """Say whether the rows' influences give the errors. Frailties model the dependence instead."""
+    if fit._has(Feature.RANDOM_EFFECTS):
+        return False
+    return fit._inference.sandwich is not None or fit._observations.cluster is not None
+
+
+def at_time(fit: FitT, quantity: Quantity, with_errors: bool = True) -> FitT:
+    """Return a view of a fit, whose surface gives a quantity in place of the mean."""
+    part = fit._part(BaselinePart)
+    inference = fit._inference if with_errors else Inference()
+    has_errors = inference.covariance is not None or bool(inference.replicates)
+    if has_errors and fit._training is None and part.baseline(fit) is not None:
+        warn(
+            "The standard errors of a Cox model's risks need the training rows, which a saved "
+            "model lacks, so they are NaN. Pass those to load(), or use fit.with_data(data).",
+            DataWarning,
+        )
+        inference, has_errors = Inference(), False
+    surface = fit._main.surface(fit)
+    if random := fit._find(RandomEffectsPart):
+        surface = random.amend_surface(fit, surface)
+    outcome = part.outcome(fit, quantity, has_errors)
+    view = copy.copy(fit)
+    vars(view).update(_surface=surface._replace(outcome=outcome), _inference=inference)
+    return view
