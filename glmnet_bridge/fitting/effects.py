@@ -152,9 +152,12 @@ class Placement:
 
     def coefs(self, params: Floats, loadings: Floats) -> Floats:
         """Return the estimate's coefficients for a vector of (β, u), or for each column of them."""
-        fixed, effects = np.split(params, [len(self.fixed)])
-        effects = self._effects.columns.pattern.by_level(self._effects.whitener @ loadings, effects)
-        return self.placed(np.concatenate([fixed, effects]))
+        n_fixed = len(self.fixed)
+        pattern = self._effects.columns.pattern
+        coefs = np.zeros((self._n_coefs, *params.shape[1:]))
+        coefs[self.fixed] = params[:n_fixed]
+        coefs[self.places] = pattern.by_level(self._effects.whitener @ loadings, params[n_fixed:])
+        return coefs
 
     def covariance(self, covariance: CrossedCovariance, loadings: Floats) -> CrossedCovariance:
         """Return the covariance of the estimate's coefficients, from that of (β, u)."""

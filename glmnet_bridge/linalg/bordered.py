@@ -280,7 +280,8 @@ class BorderedFactor:
         return self._effects.logdet() + self.corner.logdet()
 
     def inverse(self) -> Covariance:
-        loadings = np.vstack([np.eye(self.slopes.shape[1]), -self.slopes])
+        loadings = np.vstack([-np.eye(self.slopes.shape[1]), self.slopes])
+        loadings *= -1  # in place, since it may be as large as anything in the fit
         return self._with_effects(loadings, self.corner.inverse().matrix)
 
 

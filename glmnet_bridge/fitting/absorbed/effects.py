@@ -27,11 +27,13 @@ from glmnet_bridge.linalg.covariance import LowRankCovariance
 from glmnet_bridge.linalg.crossed import Levels, redundant_columns
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.stacked import diagonal_weights, weigh
+from glmnet_bridge.linalg.threads import row_chunks
 from glmnet_bridge.predictors.joint_design import GroupedBlock
 
 _EXACT = 1e-11  # a relative residual
 _SPANNED = 1e-7  # the relative norm of a residual, below which a column is in the span of A
 
+_CHUNK_LEVELS = 4096  # so that a matrix over all the levels is not copied twice more
 GroupedCovariance = TypeVar("GroupedCovariance", LowRankCovariance, CrossedCovariance)
 
 
@@ -209,7 +211,8 @@ class Restatement:
         """Return α - Uβ in place of α, for a vector of coefficients or for each column of them."""
         values = values.copy()
         for fixed, levels in zip(self.fixed, self.levels, strict=True):
-            values[levels] -= self.swept_out @ values[fixed]
+            for at in row_chunks(len(levels), at_most=_CHUNK_LEVELS):
+                values[levels[at]] -= self.swept_out[at] @ values[fixed]
         return values
 
     def _intercept_move(self, n_coefs: int) -> Floats:

@@ -88,10 +88,9 @@ def correct_for_few_groups(
     assert fitted.latest is not None
     laplace, params = _restricted(fitted, fitted.latest, integrated)
     problem = laplace.problem
-    at_ml = laplace.derivatives(problem.split(params), None)
-    if at_ml is None:
+    laplace.evaluate(params, Curvature.NONE)
+    if (ml_modes := laplace.latest) is None:
         return None
-    ml_modes = at_ml.modes
 
     is_theta = np.arange(len(params)) < len(first_theta)
     start = params.copy()

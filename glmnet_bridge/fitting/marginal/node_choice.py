@@ -6,6 +6,7 @@ and the search goes on with it only if that matters.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -109,12 +110,13 @@ def integrable_groupings(problem: MixedProblem) -> tuple[str, ...]:
     return tuple(grouping.name for grouping in groupings)
 
 
-def finer_rules(modes: Modes) -> list[Quadrature]:
-    """Return the rules that may improve on Laplace's approximation, from the coarsest."""
+def finer_rules(modes: Modes) -> Iterator[Quadrature]:
+    """Yield the rules that may improve on Laplace's approximation, from the coarsest."""
     if not integrable_groupings(modes.problem) or is_nearly_normal(modes):
-        return []
+        return
     nesting = Nesting(nested_groupings(modes.problem.random))
-    return [Quadrature(nesting, n_nodes) for n_nodes in _RULES[nesting.dimension]]
+    for n_nodes in _RULES[nesting.dimension]:
+        yield Quadrature(nesting, n_nodes)
 
 
 def is_nearly_normal(modes: Modes) -> bool:

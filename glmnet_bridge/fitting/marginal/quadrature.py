@@ -26,6 +26,7 @@ Efficient Laplacian and adaptive Gaussian quadrature algorithms for multilevel g
 mixed models.
 """
 
+from functools import cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -48,10 +49,9 @@ class Quadrature:
     def __init__(self, nesting: Nesting, n_nodes: int) -> None:
         self.nesting = nesting
         self.n_nodes = n_nodes
-        nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
+        self.rule = _normal_rule(n_nodes)
+        nodes, log_factors = self.rule
         self.grid = nodes[_all_choices(n_nodes, nesting.dimension)]
-        log_factors = np.log(weights / weights.sum()) + nodes**2 / 2
-        self.rule = np.array([nodes, log_factors])  # of one effect
         self._log_weights = [
             log_factors[_all_choices(n_nodes, n)].sum(axis=0) for n in nesting.widths
         ]
@@ -283,6 +283,13 @@ class Nodes:
         vector = np.zeros(len(self._modes.params))
         vector[self._places] = by_leaf
         return vector
+
+
+@cache
+def _normal_rule(n_nodes: int) -> Floats:
+    """Return a row of nodes z for one standard normal effect, and a row of log w + z²/2."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
+    return np.array([nodes, np.log(weights / weights.sum()) + nodes**2 / 2])
 
 
 def _all_choices(n_nodes: int, dimension: int) -> Indices:

@@ -40,6 +40,10 @@ class Component(NamedTuple):
     slots: Indices
     whitener: Floats
 
+    @property
+    def span(self) -> slice:
+        return slice(self.slots[0], self.slots[-1] + 1)
+
 
 class RandomEffects:
     """The random terms on some rows.
@@ -88,7 +92,7 @@ class RandomEffects:
 
         positive = np.zeros(factor.shape)
         for component in self.components:
-            among = slice(component.slots[0], component.slots[-1] + 1)
+            among = component.span
             block = factor[among, among]
             if len(block) == 1:  # the same, without the cost of two decompositions
                 sd = block.item()
@@ -104,7 +108,7 @@ class RandomEffects:
     def covariances(self, theta: Floats) -> list[Floats]:
         """Return each component's TΛΛᵀTᵀ: its covariance at a dispersion of 1."""
         factor = self.factor(theta)
-        roots = [c.whitener @ factor[c.slots[:, None], c.slots] for c in self.components]
+        roots = [c.whitener @ factor[c.span, c.span] for c in self.components]
         return [root @ root.T for root in roots]
 
     def covariances_by_term(self, theta: Floats, dispersion: float) -> tuple[Floats, ...]:

@@ -205,9 +205,10 @@ def joint_covariance(modes: Modes, placement: Placement, changes: Floats) -> Cro
     conditional = modes.conditional.factorise().inverse()
     assert isinstance(conditional, CrossedCovariance)
     low_rank = conditional.low_rank
-    n_inner = modes.predictor.n_fixed
-    of_fixed = np.eye(len(problem.is_inner))[:, problem.is_inner]  # outer ones are fixed, given ψ
-    low_rank = replace(low_rank, loadings=np.vstack([of_fixed, low_rank.loadings[n_inner:]]))
+    if not problem.is_inner.all():  # outer coefficients are fixed, given ψ
+        of_fixed = np.eye(len(problem.is_inner))[:, problem.is_inner]
+        of_effects = low_rank.loadings[modes.predictor.n_fixed :]
+        low_rank = replace(low_rank, loadings=np.vstack([of_fixed, of_effects]))
     loadings = problem.effects.loadings(problem.random.factor(modes.outer.theta))
     placed = placement.covariance(replace(conditional, low_rank=low_rank), loadings)
     low_rank = replace(

@@ -243,7 +243,8 @@ private:
 void gb::bind_linear_mixed(nb::module_& module) {
     using mixed::LinearMixed;
     nb::class_<LinearMixed>(module, "LinearMixed")
-        .def(nb::init<const CrossedStructure&, In<double, 2>, In<double, 2>, In<double, 2>, In<double, 2>, double, bool>(),
+        .def(nb::init<const CrossedStructure&, In<double, 2>, In<double, 2>, In<double, 2>, In<double, 2>,
+                      double, bool>(),
              nb::keep_alive<1, 2>())
         .def("evaluate", &LinearMixed::evaluate, "loadings"_a, "entries"_a, "modes"_a.noconvert(),
              "inverse"_a.noconvert(), "gradient"_a.noconvert(), "information"_a.noconvert());

@@ -127,7 +127,10 @@ private:
                     add_multiple(own, 1, log_weights.data(), n_own);
                     const double largest = *std::max_element(own, own + n_own);
                     double sum = 0;
-                    for (Index k = 0; k < n_own; ++k) sum += own[k] = std::isinf(largest) ? 0 : std::exp(own[k] - largest);
+                    for (Index k = 0; k < n_own; ++k) {
+                        own[k] = std::isinf(largest) ? 0 : std::exp(own[k] - largest);
+                        sum += own[k];
+                    }
                     for (Index k = 0; sum > 0 && k < n_own; ++k) own[k] /= sum;
                     outer[node] += largest + std::log(sum);
                 }
@@ -180,7 +183,8 @@ private:
                 add_multiple(of_score.data(), at_.lambda.values[k * d_ + j], &mean_score_z[k * d_], d_);
                 add_multiple(of_score.data(), -share(leaf, j) * leaf.root[j * d_ + k], &mean_zz[k * d_], d_);
             }
-            for (Index k = 0; k < d_; ++k) add_multiple(&leaf.moments[k * d_], leaf.root[j * d_ + k], of_score.data(), d_);
+            for (Index k = 0; k < d_; ++k)
+                add_multiple(&leaf.moments[k * d_], leaf.root[j * d_ + k], of_score.data(), d_);
         }
     }
 
@@ -194,9 +198,11 @@ private:
                     leaf.moments[j * d_ + k] = leaf.moments[k * d_ + j] = pooled[leaf.path[j] * d_ + k];
             for (const Index i : leaf.rows) {
                 std::fill(whitened.begin(), whitened.end(), 0.0);
-                for (Index j = 0; j < d_; ++j) add_multiple(whitened.data(), at_.loaded[i * d_ + j], &leaf.root[j * d_], d_);
+                for (Index j = 0; j < d_; ++j)
+                    add_multiple(whitened.data(), at_.loaded[i * d_ + j], &leaf.root[j * d_], d_);
                 for (Index j = 0; j < d_; ++j) product[j] = dot(&leaf.moments[j * d_], whitened.data(), d_);
-                for (Index j = 0; j < d_; ++j) out.row_products[i * d_ + j] = dot(&leaf.root[j * d_], product.data(), d_);
+                for (Index j = 0; j < d_; ++j)
+                    out.row_products[i * d_ + j] = dot(&leaf.root[j * d_], product.data(), d_);
             }
         }
     }

@@ -29,6 +29,9 @@ struct Joint {
     }
 };
 
+// Returns the end of what it wrote.
+double* copy_to(const Matrix& from, double* to) { return std::copy(from.begin(), from.end(), to); }
+
 template <class Array>
 Matrix copied(const Array& array) {
     return Matrix(array.data(), array.data() + array.size());
@@ -81,8 +84,10 @@ public:
     double differentiate(const Rule& rule) {
         const Response response{problem_.y.data(), problem_.weights.data(), nullptr};
         has_nodes_ = rule.n_nodes > 1;
+        const AtModes at{problem_.model, response, *factor_, lambda_, problem_.values,
+                         loaded_, eta_, deviances_, modes.effects};
         if (has_nodes_)
-            integral_ = integrate({problem_.model, response, *factor_, lambda_, problem_.values, loaded_, eta_, deviances_, modes.effects}, rule);
+            integral_ = integrate(at, rule);
         else
             integral_ = {0, scores_, Matrix(problem_.q), Matrix(n_slots_ * n_slots_), Matrix(n_ * n_slots_)};
         integral_score_ = mode_score(integral_.scores);
@@ -110,7 +115,8 @@ public:
         if (!has_nodes_) residual.add(-1, problem_.linear_term);
         Matrix scores = weighted(times(solve(residual)));
         for (Index i = 0; i < n_; ++i) scores[i] = integral_.scores[i] - scores[i];
-        const Matrix moves = covariance_moves(problem_.structure, lambda_, entries, level_sums(problem_.values, scores));
+        const Matrix level_scores = level_sums(problem_.values, scores);
+        const Matrix moves = covariance_moves(problem_.structure, lambda_, entries, level_scores);
 
         std::vector<Matrix> residuals, slopes;
         for (Index j = 0; j < n_theta; ++j) {
@@ -123,14 +129,18 @@ public:
             residuals.push_back(move);
             slopes.push_back(regression.effects);
             move = weighted(move);
-            for (Index k = 0; k <= j; ++k)
-                out[j * n_theta + k] = out[k * n_theta + j] =
-                    (dot(move.data(), residuals[k].data(), n_) + dot(slopes[j].data(), slopes[k].data(), problem_.q)) / 2;
+            for (Index k = 0; k <= j; ++k) {
+                const double of_prior = dot(slopes[j].data(), slopes[k].data(), problem_.q);
+                const double of_rows = dot(move.data(), residuals[k].data(), n_);
+                out[j * n_theta + k] = out[k * n_theta + j] = (of_rows + of_prior) / 2;
+            }
         }
     }
 
     double mean_weight() const {
-        return std::accumulate(weights_.begin(), weights_.end(), 0.0, [](double sum, double w) { return sum + std::abs(w); }) / n_;
+        double sum = 0;
+        for (const double weight : weights_) sum += std::abs(weight);
+        return sum / n_;
     }
 
     Joint modes;
@@ -179,8 +189,9 @@ private:
     }
 
     void row_terms(const Matrix& eta, Matrix& deviances, Matrix& scores, Matrix& weights) const {
-        active_family_kernels().row_terms(problem_.model, Curvature::observed, n_, problem_.y.data(), problem_.weights.data(),
-                                          eta.data(), deviances.data(), scores.data(), weights.data());
+        active_family_kernels().row_terms(problem_.model, Curvature::observed, n_, problem_.y.data(),
+                                          problem_.weights.data(), eta.data(), deviances.data(), scores.data(),
+                                          weights.data());
     }
 
     // Evaluates the rows at v, and returns the penalised deviance plus 2f'v.
@@ -189,7 +200,8 @@ private:
         eta_ = times(v);
         add_multiple(eta_.data(), 1, problem_.offset.data(), n_);
         row_terms(eta_, deviances_, scores_, weights_);
-        deviance_ = std::accumulate(deviances_.begin(), deviances_.end(), dot(v.effects.data(), v.effects.data(), problem_.q));
+        deviance_ = std::accumulate(deviances_.begin(), deviances_.end(), 0.0);
+        deviance_ += dot(v.effects.data(), v.effects.data(), problem_.q);
         return deviance_ + 2 * v.dot(problem_.linear_term);
     }
 
@@ -289,8 +301,9 @@ public:
                    copied(values), copied(x), copied(y), copied(weights), copied(offset), {}},
           is_nested_(structure.is_nested()) {
         const Index n = problem_.n, n_groupings = static_cast<Index>(structure.groupings.size());
-        require(n > 0 && problem_.p > 0 && has_shape(values, n, structure.n_slots) && extent(x) == n && extent(y) == n &&
-                    extent(weights) == n && extent(offset) == n && extent(linear_term) == problem_.p + problem_.q,
+        require(n > 0 && problem_.p > 0 && has_shape(values, n, structure.n_slots) && extent(x) == n &&
+                    extent(y) == n && extent(weights) == n && extent(offset) == n &&
+                    extent(linear_term) == problem_.p + problem_.q,
                 "wrong shape");
         problem_.linear_term = split(linear_term.data());
         problem_.slots.resize(n * structure.n_slots);
@@ -298,7 +311,8 @@ public:
             for (Index g = 0; g < n_groupings; ++g) {
                 const Grouping& grouping = structure.groupings[g];
                 Index* slots = &problem_.slots[i * structure.n_slots + grouping.first_slot];
-                std::iota(slots, slots + grouping.width, structure.columns[structure.row_positions[i * n_groupings + g]]);
+                const Index position = structure.row_positions[i * n_groupings + g];
+                std::iota(slots, slots + grouping.width, structure.columns[position]);
             }
     }
 
@@ -324,18 +338,20 @@ public:
                 value = fit.differentiate({n_nodes, rule.data(), rule.data() + n_nodes});
                 mean_weight = fit.mean_weight();
                 if (extent(entries)) fit.fill_information(entries, information.data());
-                const auto write = [](const Matrix& from, double* to) { return std::copy(from.begin(), from.end(), to); };
-                write(fit.modes.effects, write(fit.modes.fixed, modes.data()));
-                write(fit.corner_inverse, write(fit.corner, corners.data()));
-                write(fit.factor_gradient, factor_gradient.data());
-                write(fit.coef_gradient, coef_gradient.data());
+                copy_to(fit.modes.effects, copy_to(fit.modes.fixed, modes.data()));
+                copy_to(fit.corner_inverse, copy_to(fit.corner, corners.data()));
+                copy_to(fit.factor_gradient, factor_gradient.data());
+                copy_to(fit.coef_gradient, coef_gradient.data());
             }
         }
         return nb::make_tuple(value, mean_weight);
     }
 
 private:
-    Joint split(const double* v) const { return {Matrix(v, v + problem_.p), Matrix(v + problem_.p, v + problem_.p + problem_.q)}; }
+    Joint split(const double* v) const {
+        const double* effects = v + problem_.p;
+        return {Matrix(v, effects), Matrix(effects, effects + problem_.q)};
+    }
 
     Problem problem_;
     const bool is_nested_;

@@ -42,7 +42,8 @@ void sampled_product(In<Index> starts, In<Index> columns, In<double> values, In<
 }
 
 void check_slots(const In<Index, 2>& slots, const In<double, 2>& values, Index n_rows, Index size) {
-    require(extent(slots) == n_rows && extent(values) == n_rows && extent(values, 1) == extent(slots, 1), "wrong shape");
+    require(extent(slots) == n_rows && extent(values) == n_rows && extent(values, 1) == extent(slots, 1),
+            "wrong shape");
     require(all_below(slots.data(), slots.data() + slots.size(), size), "a slot is out of range");
 }
 
