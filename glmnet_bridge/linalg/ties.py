@@ -42,8 +42,9 @@ class Steps:
     @classmethod
     def efron(cls, n_tied: Floats) -> "Steps":
         """Return the steps of times that have these numbers of events."""
+        n_tied = np.where(n_tied > 0, n_tied, 1.0)  # a time whose events have no weight
         edges = _edges_of_runs(n_tied.max(initial=1))
-        counts = np.maximum(np.searchsorted(edges, n_tied), 1)
+        counts = np.searchsorted(edges, n_tied)
         run = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         totals = np.repeat(n_tied, counts)
         # A run holds the steps at which more than `low`, and at most `high`, events remain.

@@ -87,6 +87,17 @@ def test_the_lasso_agrees_with_glmnet():
     assert_allclose([path.at(lam).params for lam in lambdas], R["lasso"]["params"], atol=2e-5)
 
 
+def test_a_paths_folds_are_fits_to_the_other_rows():
+    folds = DATA.index % 3
+    path = gb.fit_path(LATE, DATA, lambdas=[0.05], folds=folds)
+    total = 0
+    for fold in range(3):
+        refit = gb.fit_path(LATE, DATA[folds != fold], lambdas=[0.05]).at(0.05)
+        held_out = DATA[folds == fold]
+        total += gb.fit(LATE, held_out, offset=refit.predict(held_out)).null_deviance
+    assert_allclose(path.table["cv_deviance"], total / len(DATA), rtol=1e-6)
+
+
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 @pytest.mark.parametrize("terms", ["g + x", "C(I(site + 20 * (z > 0) + 40 * (x > 0))) + x"])
 def test_derivatives_match_differences(ties, terms):

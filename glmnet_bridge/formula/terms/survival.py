@@ -23,7 +23,9 @@ def read_follow_up(
         return FollowUp(np.empty(0), np.empty(0, np.int64))
     names = [part.expression.name for part in of_times]
     columns = [part.column(rows, constants) for part in of_times]
-    *starts, stop = (_times(*named, rows) for named in zip(names, columns, strict=True))
+    *starts, stop = (
+        _times(name, column, rows) for name, column in zip(names, columns, strict=True)
+    )
     start = starts[0] if starts else None
     if len({column.dtype == "date" for column in columns}) > 1:
         raise DataError(f"Only one of {listed(names)} is a timedelta. Give both in the same form.")
