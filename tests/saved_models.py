@@ -89,7 +89,7 @@ MAKERS = {
     "conditional": lambda: gb.fit("yes ~ x + z + strata(g)", ROWS),
     "cox": lambda: gb.fit("Surv(t, yes) ~ x + s(z, k=4) + strata(g)", ROWS, cluster="id"),
     "weibull": lambda: gb.fit("Surv(t, yes) ~ x + g", ROWS, family="weibull"),
-    "cox_causes": lambda: gb.fit("Surv(t, f) ~ x + z", ROWS),
+    "cox_causes": lambda: gb.fit("Surv(t, f) ~ x + z", ROWS.astype({"f": "category"})),
     "cox_frailty": lambda: gb.fit("Surv(t, yes) ~ x + (1 | g)", ROWS),
     "cox_network": lambda: gb.fit("Surv(t, yes) ~ x + z", ROWS, hidden=2, penalty=1),
     "ordinal": lambda: gb.fit("f ~ s(x, k=4) + band(z, 2)", ROWS, family="ordinal"),

@@ -57,19 +57,27 @@ def check_sets(frame: ModelFrame, name: str) -> None:
             f"With {name}, freq_weights= counts copies of a whole set, so must be the same in all "
             "of a set's rows. If it counts people within a set, repeat each row that often instead."
         )
+    check_penalised_terms(frame, frame.sets, f"each set of {name}", "the matching")
+
+
+def check_penalised_terms(frame: ModelFrame, groups: Indices, where: str, remover: str) -> None:
+    """Refuse smooths and random effects that cancel with the levels of some `groups`.
+
+    `where` names those groups for a message, and `remover` what removes their levels.
+    """
     for smooth in frame.spec.layout.smooths:
-        if not varies_within(frame.design.select(np.array(smooth.positions)), frame.sets).any():
+        if not varies_within(frame.design.select(np.array(smooth.positions)), groups).any():
             raise DataError(
-                f"{smooth.call.name} is the same throughout each set of {name}, so the matching "
-                "removes its effect. Leave it out. To let it modify the effect of an exposure x, "
-                "add by=x to it."
+                f"{smooth.call.name} is the same throughout {where}, so {remover} removes its "
+                "effect. Leave it out. To let it modify the effect of an exposure x, add by=x to "
+                "it."
             )
     for term in frame.spec.layout.random:
-        _require_effects_within_sets(term, frame, firsts, name)
+        _require_effects_within_sets(term, frame, first_rows(groups), where, remover)
 
 
 def _require_effects_within_sets(
-    term: RandomTerm, frame: ModelFrame, firsts: Indices, name: str
+    term: RandomTerm, frame: ModelFrame, firsts: Indices, where: str, remover: str
 ) -> None:
     """Refuse a random effect that only shifts whole sets, since its variance cancels with them."""
     codes = level_codes(frame.design, term.start)
@@ -82,14 +90,14 @@ def _require_effects_within_sets(
     if not sizes.all():
         constant = listed(list(compress(term.slopes.column_names, sizes == 0)))
         raise DataError(
-            f"In {term.call.name}, the effect of {constant} is the same throughout each set of "
-            f"{name}, so the matching removes it. Keep only slopes that vary within sets, as in "
+            f"In {term.call.name}, the effect of {constant} is the same throughout {where}, so "
+            f"{remover} removes it. Keep only slopes that vary within sets, as in "
             f"(0 + x | {grouping}), or pass cluster={grouping!r}."
         )
     if term.call.correlated and np.linalg.matrix_rank(differences / sizes) < len(sizes):
         raise DataError(
-            f"The slopes of {term.call.name} add up to a constant within each set of {name}, which "
-            f"the matching removes. For a factor f, write (1 | {grouping}:f), or give the slopes "
+            f"The slopes of {term.call.name} add up to a constant within {where}, which "
+            f"{remover} removes. For a factor f, write (1 | {grouping}:f), or give the slopes "
             "as columns of 0 and 1 with one level left out."
         )
 

@@ -247,6 +247,9 @@ def _embedded(estimate: Estimate, columns: Indices, n_columns: int) -> Estimate:
             columns=sets * n_columns + columns[places],
             probe=None if separation.probe is None else padded(separation.probe),
         )
+    limits = estimate.limits
+    if limits is not None:
+        limits = padded(limits.reshape(-1, len(columns))).ravel()
     params = _widened(estimate.coefs, estimate.basis, columns, basis)
     return replace(
         estimate,
@@ -254,7 +257,7 @@ def _embedded(estimate: Estimate, columns: Indices, n_columns: int) -> Estimate:
         aliased_columns=columns[estimate.aliased_columns],
         alias_probe=None if estimate.alias_probe is None else padded(estimate.alias_probe),
         separation=separation,
-        limits=None if estimate.limits is None else padded(estimate.limits),
+        limits=limits,
     )
 
 

@@ -36,8 +36,10 @@ def as_table(values: Floats) -> Floats:
 def binned(layers: Sequence[Bins], n_bins: int, values: Floats | None = None) -> Floats:
     """Add up the rows' `values`, or ones, in bins."""
     if values is None:
-        totals = (np.bincount(codes, multipliers, n_bins)[:n_bins] for codes, multipliers in layers)
-        return sum(totals, np.zeros(n_bins))
+        totals = np.zeros(n_bins)
+        for codes, multipliers in layers:
+            totals += np.bincount(codes, multipliers, n_bins)[:n_bins]
+        return totals
     table = as_table(values)
     sums = np.zeros((max(n_bins, 1), table.shape[1]))
     _add(layers, slice(None), table, sums)

@@ -5,12 +5,14 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError, FormulaError, listed
 from glmnet_bridge.families import Family
-from glmnet_bridge.fitting.matched import check_sets
+from glmnet_bridge.fitting.matched import check_penalised_terms, check_sets
 from glmnet_bridge.fitting.model import Model
 from glmnet_bridge.fitting.training import Training
-from glmnet_bridge.formula import DesignSpec
+from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.linalg.observations import Observations
+
+_MOST_FRAILTIES = 5000
 
 
 def check_response(training: Training, family: Family) -> None:
@@ -18,6 +20,8 @@ def check_response(training: Training, family: Family) -> None:
     spec = training.spec
     if spec.layout.matched:
         _check_matched(training, spec.layout.matched.call.name)
+    if spec.layout.baselines:
+        _check_risk_sets(training.frame)
     if family.has_thresholds:
         _check_ordinal(spec)
     if family.response_kind == "numeric":
@@ -78,6 +82,20 @@ def _check_matched(training: Training, name: str) -> None:
             f"{spec.response_name!r} is not. Repeat each row as often as it counts."
         )
     check_sets(training.frame, name)
+
+
+def _check_risk_sets(frame: ModelFrame) -> None:
+    layout = frame.spec.layout
+    n_effects = sum(len(term.positions) for term in layout.random)
+    if n_effects > _MOST_FRAILTIES:
+        raise DataError(
+            f"The frailties have {n_effects:,} effects, over the limit of {_MOST_FRAILTIES:,}, "
+            "since risk sets link them all. Pass the groups as cluster=, or write them as strata()."
+        )
+    assert frame.follow_up is not None
+    if layout.smooths or layout.random:
+        groups = frame.follow_up.risk_sets().linked_rows
+        check_penalised_terms(frame, groups, "each risk set", "the baseline hazard")
 
 
 def _check_ordinal(spec: DesignSpec) -> None:

@@ -177,7 +177,9 @@ def test_a_coefficient_may_be_infinite_for_one_cause_alone():
     rows = DATA.assign(cause=DATA.cause.where((DATA.g != "c") | (DATA.cause != "death"), "none"))
     with pytest.warns(SeparationWarning):
         fit = gb.fit(CAUSES, rows)
-    assert fit.separated == ["death:g[T.c]"]
+    with pytest.warns(SeparationWarning):
+        additive = gb.fit(f"{CAUSES} + s(z)", rows)
+    assert fit.separated == additive.separated == ["death:g[T.c]"]
     alone = gb.fit("Surv(t, cause == 'relapse') ~ g + x", rows)
     assert_allclose(fit.tidy().iloc[3:], alone.tidy(), rtol=1e-5)
 
@@ -303,6 +305,9 @@ def test_imputations_are_pooled_by_rubins_rules():
     ("formula", "options", "message"),
     [
         ("Surv(t, e) ~ 1", {}, "kaplan_meier"),
+        (f"{RIGHT} + (1 | region) + strata(site)", {}, "the baseline hazard removes it"),
+        (f"{RIGHT} + s(site) + strata(site)", {}, "the baseline hazard removes its effect"),
+        (f"{RIGHT} + frailty(site)", {}, r"Write \(1 \| g\)"),
         (RIGHT, {"ties": "exact"}, "efron"),
         ("e ~ x", {"ties": "efron"}, "ties= is for a Cox model"),
         (RIGHT, {"link": "logit"}, "only the log link"),

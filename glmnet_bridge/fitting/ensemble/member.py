@@ -171,7 +171,7 @@ class Trainer:
             seed=(*seed, 1),
             progress=False,
             proximal=shrink if sparsity else None,
-            sets=training.sets,
+            sets=training.whole_groups,
             bounds=bounds,
         )
         params = start.params + objective.weights(solution.params)

@@ -134,7 +134,7 @@ def train_in_batches(
         schedule,
         options.seed,
         options.progress,
-        sets=rows.sets,
+        sets=rows.whole_groups,
         bounds=task.bounds,
     )
 
