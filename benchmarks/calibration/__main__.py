@@ -17,6 +17,9 @@ from benchmarks import calibration
 from benchmarks.calibration import Design
 
 AREAS = [area.name for area in pkgutil.iter_modules(calibration.__path__) if area.name[0] != "_"]
+# R's default is held to no goal, so after the first samples it is run on only some.
+_ALWAYS_BOTH = 100
+_THINNING = 4
 
 
 def outcome(method: Callable[[Any], Any] | None, sample: Any) -> float:
@@ -42,18 +45,20 @@ def row(design: Design, runs: int | None, seconds: float) -> str:
     gb.set_num_threads(1)
     rng = np.random.default_rng(zlib.crc32(design.name.encode()))
     deadline = time.process_time() + seconds
-    pairs = []
+    ours: list[float] = []
+    theirs: list[float] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        while len(pairs) < (runs or design.runs) and time.process_time() < deadline:
+        while len(ours) < (runs or design.runs) and time.process_time() < deadline:
             sample = design.simulate(rng)
-            pairs.append((outcome(design.default, sample), outcome(design.conventional, sample)))
-        outcomes = np.transpose(pairs)
-        meets_goal = design.measure.meets_goal(np.nanmean(outcomes[0]))
-    default = rate(outcomes[0]) if meets_goal else f"**{rate(outcomes[0])}**"
-    conventional = rate(outcomes[1]) if design.conventional else ""
+            ours.append(outcome(design.default, sample))
+            if len(ours) <= _ALWAYS_BOTH or len(ours) % _THINNING == 0:
+                theirs.append(outcome(design.conventional, sample))
+        meets_goal = design.measure.meets_goal(np.nanmean(ours))
+    default = rate(np.array(ours)) if meets_goal else f"**{rate(np.array(ours))}**"
+    conventional = rate(np.array(theirs)) if design.conventional else ""
     name = design.name.replace("|", r"\|")
-    return f"| {name} | {design.measure.value} | {default} | {conventional} | {len(pairs):,} |"
+    return f"| {name} | {design.measure.value} | {default} | {conventional} | {len(ours):,} |"
 
 
 def main() -> None:

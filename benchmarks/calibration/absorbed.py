@@ -120,6 +120,7 @@ DESIGNS = [
         "the likelihood ratio of a useless term", Measure.SIZE, 4, 1, likelihood_ratio, 400
     ),
     logit_design("the average effect", Measure.COVERAGE, 6, 1, average_effect, 500),
+    logit_design("the average effect", Measure.COVERAGE, 4, 1, average_effect, 500),
     Design(
         "Quasi-Poisson, 60 of 100 people all zeros: a useless term",
         Measure.SIZE,

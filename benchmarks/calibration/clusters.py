@@ -87,7 +87,7 @@ def shops_by_weeks(rng):
     return pd.DataFrame({"y": y, "x": x, "shop": shop, "g": week})
 
 
-def design(name, measure, simulate, formula, verdict: Callable, runs=1000, in_r=True, **arguments):
+def design(name, measure, simulate, formula, verdict: Callable, runs=600, in_r=True, **arguments):
     """`verdict` takes a fit and its rows."""
 
     def run(rows, **more):
@@ -205,14 +205,14 @@ DESIGNS = [
         own_slopes,
         "event ~ x + (1 | g)",
         term("x"),
-        **OURS,
+        **SLOW,
     ),
     size(
         "Logistic mixed, 3 groups in each of 12 clusters",
         of(12, 30),
         "event ~ a + (1 | sub)",
         A,
-        **OURS,
+        **SLOW,
     ),
     size(
         "Difference in differences, 3 of 30 clusters treated",
@@ -256,7 +256,6 @@ DESIGNS = [
         "y ~ x",
         level_of_shops,
         absorb="shop",
-        in_r=False,
         **GAUSSIAN,
     ),
     coverage("Average effect, logistic, 12 clusters", of(12, 30), "event ~ a + x", effect),
@@ -330,6 +329,13 @@ DESIGNS = [
         **GAUSSIAN,
     ),
     size("Smooth, logistic, 15 clusters", of(15, 40), "event ~ s(level)", smooth, **OURS),
+    power(
+        "Smooth, logistic, 15 clusters, a wave of height 1",
+        of(15, 40, bend=1),
+        "event ~ s(level)",
+        smooth,
+        in_r=False,
+    ),
     size("Smooth, linear, 300 clusters", of(300, 5), "y ~ s(level)", smooth, **GAUSSIAN, **OURS),
     size(
         "Smooth of a variable of rows, 20 clusters", of(20), "y ~ s(x)", smooth, **GAUSSIAN, **OURS
@@ -362,6 +368,14 @@ DESIGNS = [
     ),
     size(
         "Nonlinearity test, 15 clusters", of(15), "y ~ a + b + x", nonlinearity, **GAUSSIAN, **OURS
+    ),
+    size(
+        "Nonlinearity test, 8 clusters and 3 variables of theirs",
+        of(8),
+        "y ~ a + b + c + x",
+        nonlinearity,
+        **GAUSSIAN,
+        **OURS,
     ),
     size(
         "Nonlinearity test, logistic, 30 unequal clusters",

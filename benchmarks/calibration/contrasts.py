@@ -120,6 +120,26 @@ def pooled_noise_is_better(tables):
     return gb.compare(fits).table.loc["with noise", "verdict"] == "better"
 
 
+def pooled_smooth_rejects(tables):
+    """The imputed x is the response here, and `z` has no effect on it."""
+    return rejects(pooled("x ~ y + s(z)", tables).anova().loc["s(z)", "pvalue"])
+
+
+def equally_good_models(rng):
+    """Each of seven models has the exact slope of one of seven variables that matter equally."""
+    rows = pd.DataFrame(rng.normal(size=(200, 7)), columns=list("abcdefg"))
+    fits = {
+        name: gb.fit(f"y ~ 0 + {name}", rows.assign(y=rows[name]), family="gaussian")
+        for name in rows
+    }
+    return fits, rows.assign(y=rows.sum(axis=1) + rng.normal(size=len(rows)))
+
+
+def any_verdict(sample):
+    fits, rows = sample
+    return gb.compare(fits, test=rows).table["verdict"].isin(["better", "worse"]).any()
+
+
 def pooled_deviance_covers(tables):
     fit = pooled("y ~ x", tables)
     intercept, slope = fit.params
@@ -168,6 +188,7 @@ DESIGNS = [
         )
         for family in ("gaussian", "binomial")
         for curve in CURVES
+        if family == "gaussian" or curve in ("a faint ripple", "a narrow peak")
     ),
     *(
         Design(
@@ -194,6 +215,20 @@ DESIGNS = [
         imputations,
         pooled_predictions_cover,
         runs=500,
+    ),
+    Design(
+        "Five imputations: the test of a smooth",
+        Measure.SIZE,
+        imputations,
+        pooled_smooth_rejects,
+        runs=300,
+    ),
+    Design(
+        "compare() of seven equally good models: any verdict",
+        Measure.SIZE,
+        equally_good_models,
+        any_verdict,
+        runs=300,
     ),
     Design(
         "Five imputations: actual over expected",

@@ -85,12 +85,12 @@ def curved_rows(family, rng):
     return pd.DataFrame({"y": y, "x": x, "z": z, "g": group, "fixed": fixed, "eta": eta})
 
 
-def network_effects(family, rows):
-    table = gb.fit("y ~ x + z + (1 | g)", rows, family=family, hidden=4).effects()
+def network_effects(family, rows, variables):
+    table = gb.fit("y ~ x + z + (1 | g)", rows, family=family, hidden=4).effects(variables)
     points = rows.fixed.to_numpy()[:, None] + NODES
     slopes = (MEANS[family](points + 1e-4) - MEANS[family](points - 1e-4)) @ WEIGHTS / 2e-4
-    truth = np.array([3 * np.cos(2 * rows.x), rows.z + 0.5]) @ slopes / len(rows)
-    return covers(table.conf_low, table.conf_high, truth)
+    in_eta = pd.DataFrame({"x": 3 * np.cos(2 * rows.x), "z": rows.z + 0.5})
+    return covers(table.conf_low, table.conf_high, slopes @ in_eta[variables] / len(rows))
 
 
 def network_predictions(family, rows):
@@ -123,6 +123,7 @@ DESIGNS = [
     design("average effect", "gaussian", 20, 25, 1, 0.6),
     design("average effect", "binomial", 20, 25, 1, 0.6, runs=200),
     design("average effect", "poisson", 10, 20, 0.7),
+    design("average effect", "poisson", 8, 20, 0.7, 0.3, runs=200),
     design("averaged curve", "binomial", 10, 30, 1),
     design("averaged curve", "poisson", 8, 20, 1),
     design("averaged curve", "poisson", 40, 5, 1),
@@ -142,7 +143,11 @@ DESIGNS = [
             partial(quantity, family),
             runs=60,
         )
-        for family in ("gaussian", "binomial")
-        for name, quantity in [("effects", network_effects), ("predictions", network_predictions)]
+        for family, name, quantity in [
+            ("gaussian", "effect between groups", partial(network_effects, variables=["z"])),
+            ("gaussian", "average slope of a wave", partial(network_effects, variables=["x"])),
+            ("gaussian", "predictions", network_predictions),
+            ("binomial", "effects", partial(network_effects, variables=["x", "z"])),
+        ]
     ),
 ]

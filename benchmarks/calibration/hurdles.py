@@ -11,6 +11,7 @@ from benchmarks.calibration import Design, Measure, covers
 
 TRUTH = pd.Series({"Intercept": 0.2, "x": 0.4, "hurdle:Intercept": -0.5, "hurdle:x": 0.3})
 THETA = 2.0
+N_ROWS = 150
 NEW = pd.DataFrame({"x": [-1.0, 0.0, 1.0], "years": [0.25, 1.0, 2.0]})
 
 
@@ -51,13 +52,12 @@ def means(family, rows):
 
 DESIGNS = [
     Design(
-        f"{label}, {n:,} rows: {quantity.__name__}",
+        f"{label}, {N_ROWS} rows: {quantity.__name__}",
         Measure.COVERAGE,
-        partial(simulate, family, n),
+        partial(simulate, family, N_ROWS),
         partial(quantity, family),
         runs=500,
     )
     for family, label in [("poisson", "Poisson"), ("negative_binomial", "Negative binomial")]
-    for n in (150, 1000)
     for quantity in (coefficients, means)
 ]

@@ -33,8 +33,8 @@ def smooth_of_no_effect(rows):
     return rejects(fit.smooths.loc["s(z)", "pvalue"])
 
 
-def mean_slope(rows):
-    fit = gb.fit("case ~ x + (0 + x | centre) + strata(set)", rows)
+def mean_slope(rows, **options):
+    fit = gb.fit("case ~ x + (0 + x | centre) + strata(set)", rows, **options)
     return covers(*fit.conf_int().loc["x"], SLOPE)
 
 
@@ -57,6 +57,7 @@ DESIGNS = [
         Measure.COVERAGE,
         partial(sets, n_sets=300, slope_sd=0.4),
         mean_slope,
+        partial(mean_slope, use_t=False),
         runs=300,
     ),
     Design(

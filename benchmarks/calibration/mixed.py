@@ -64,6 +64,8 @@ def _design(name, measure, model, judge, runs=400, **layout):
 
     # For a Gaussian model R's usual tests are lmerTest's, and those are the default.
     conventional = None if model == "Gaussian" else partial(answer, **_LAPLACE)
+    if model == "Gaussian" and judge is _ADDS_Z:  # but anova() refers the ratio to chi-squared
+        conventional = partial(answer, use_t=False)
     simulate = partial(_rows, model=model, **layout)
     return Design(
         f"{model[0].upper()}{model[1:]}, {name}", measure, simulate, answer, conventional, runs
@@ -115,8 +117,13 @@ DESIGNS = [
             size=25,
             sd=sd,
         )
-        for n in (4, 6)
-        for m, sd in [("logistic", 0.7), ("Gaussian", 0.35)]
+        for n, m, sd in [
+            (3, "Gaussian", 0.8),
+            (4, "Gaussian", 0.35),
+            (4, "logistic", 0.7),
+            (6, "Gaussian", 0.35),
+            (6, "logistic", 0.7),
+        ]
     ),
     _design("8 groups: two group-level variables", SIZE, "logistic", _joint, **_EIGHT),
     *(

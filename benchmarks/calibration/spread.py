@@ -129,13 +129,18 @@ def dispersion_term(family, rows):
 
 
 def coverage(label, family, sample, names_by_kind, runs, **options):
+    conventional = {"use_t": False}
+    if "|" in options.get("formula", ""):
+        conventional["quadrature"] = 1
+    if "absorb" in options:
+        conventional["bias_correction"] = False
     return [
         Design(
             f"{FAMILIES[family][0]}, {label}: {kind} coefficients",
             Measure.COVERAGE,
             sample_of(family, **sample),
             partial(intervals, family, names, **options),
-            None if options else partial(intervals, family, names, use_t=False),
+            partial(intervals, family, names, **options, **conventional),
             runs,
         )
         for kind, names in names_by_kind.items()

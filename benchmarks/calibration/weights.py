@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import glmnet_bridge as gb
 from benchmarks.calibration import Design, Measure, covers
+from benchmarks.calibration.absorbed import classes, ordered
 
 SLOPE = 0.5
 
@@ -38,9 +39,19 @@ def sampled_counts(rng):
     return pd.DataFrame({"y": rng.poisson(np.exp(SLOPE * x)), "x": x, "w": rng.lognormal(size=300)})
 
 
-def amounts(rng):
+def amounts(rng, decimals=2):
     x = rng.normal(size=500)
-    return pd.DataFrame({"y": rng.gamma(2, 50 * np.exp(SLOPE * x)), "x": x, "w": 1.0})
+    y = rng.gamma(2, 50 * np.exp(SLOPE * x)).round(decimals)
+    return pd.DataFrame({"y": y, "x": x, "w": 1.0})
+
+
+def small_sample(rng, response):
+    x = rng.normal(size=150)
+    return pd.DataFrame({"y": response(rng, SLOPE * x), "x": x, "w": rng.lognormal(size=150)})
+
+
+def counts_or_zeros(rng, eta):
+    return rng.poisson(np.exp(0.5 + eta)) * (rng.random(len(eta)) < 0.7)
 
 
 def precise_means(rng):
@@ -50,13 +61,15 @@ def precise_means(rng):
 
 
 def slope_is_covered(table, **options):
-    low, high = gb.fit("y ~ x", table, weights="w", **options).conf_int().loc["x"]
-    return covers(low, high, SLOPE)
+    rows = gb.fit("y ~ x", table, weights="w", **options).tidy()
+    row = rows[rows.index.get_level_values(-1) == "x"].iloc[0]
+    return covers(row["conf_low"], row["conf_high"], SLOPE)
 
 
-def weighted(name, simulate, family):
-    default = partial(slope_is_covered, family=family)
-    return Design(name, Measure.COVERAGE, simulate, default, partial(default, cov_type="nonrobust"))
+def weighted(name, simulate, family, **options):
+    default = partial(slope_is_covered, family=family, **options)
+    conventional = partial(default, cov_type="nonrobust")
+    return Design(name, Measure.COVERAGE, simulate, default, conventional, runs=600)
 
 
 def survey(rng, n_units_in_subgroup):
@@ -72,6 +85,21 @@ def subgroup_mean(table, **options):
     fit = gb.fit("y ~ remote", table, family="gaussian", **design, **options)
     row = fit.effect_curve("remote").loc[True]
     return covers(row["conf_low"], row["conf_high"], 0.0)
+
+
+def small_strata(rng):
+    """There are 10 strata of three units, and half of the variance of x is between the units."""
+    unit = np.repeat(np.arange(30), 10)
+    x = (rng.normal(size=30)[unit] + rng.normal(size=300)) / np.sqrt(2)
+    y = SLOPE * x + rng.normal(0, 0.5, 30)[unit] + rng.normal(size=300)
+    table = pd.DataFrame({"y": y, "x": x, "unit": unit, "stratum": unit // 3})
+    return table.assign(w=rng.uniform(100, 3000, 300))
+
+
+def slope_beside_strata(table, **options):
+    design = {"survey_weights": "w", "survey_strata": "stratum", "cluster": "unit"}
+    fit = gb.fit("y ~ x + C(stratum)", table, family="gaussian", **design, **options)
+    return covers(*fit.conf_int().loc["x"], SLOPE)
 
 
 def half_of_a_population(rng):
@@ -100,6 +128,19 @@ DESIGNS = [
     weighted("Gaussian with precision weights, 40 rows", precise_means, "gaussian"),
     weighted("Poisson with sampling weights", sampled_counts, "poisson"),
     weighted("Poisson fit of amounts", amounts, "poisson"),
+    weighted("Poisson fit of amounts in whole dollars", partial(amounts, decimals=0), "poisson"),
+    *(
+        weighted(
+            f"{name} with sampling weights, 150 rows",
+            partial(small_sample, response=response),
+            **options,
+        )
+        for name, response, options in [
+            ("Ordinal", ordered, {"family": "ordinal"}),
+            ("Multinomial", classes, {"family": "multinomial"}),
+            ("Zero-inflated Poisson", counts_or_zeros, {"family": "poisson", "zero": "~ 1"}),
+        ]
+    ),
     *(
         Design(
             f"Survey: the mean of a subgroup in {count} of 30 units",
@@ -108,7 +149,15 @@ DESIGNS = [
             subgroup_mean,
             partial(subgroup_mean, use_t=True),
         )
-        for count in (2, 4, 8)
+        for count in (2, 8)
+    ),
+    Design(
+        "Survey: a slope beside an effect for each stratum of 3 units",
+        Measure.COVERAGE,
+        small_strata,
+        slope_beside_strata,
+        partial(slope_beside_strata, use_t=True),
+        runs=600,
     ),
     Design(
         "Survey of half a finite population: its mean",

@@ -24,8 +24,8 @@ def simulate(n_groups, rng):
     return pd.DataFrame({"y": y, "x": x, "z": z, "arm": arm, "g": groups})
 
 
-def coefficients(names, rows):
-    fit = gb.fit("y ~ x + (1 | g)", rows, family="poisson", zero="~ z + arm + (1 | g)")
+def coefficients(names, rows, **options):
+    fit = gb.fit("y ~ x + (1 | g)", rows, family="poisson", zero="~ z + arm + (1 | g)", **options)
     low, high = fit.conf_int().loc[names].to_numpy().T
     return covers(low, high, TRUTH[names])
 
@@ -36,6 +36,7 @@ DESIGNS = [
         Measure.COVERAGE,
         partial(simulate, n_groups),
         partial(coefficients, names),
+        partial(coefficients, names, quadrature=1, use_t=False),
         runs=200,
     )
     for n_groups in (10, 30)
