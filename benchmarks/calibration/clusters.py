@@ -130,7 +130,7 @@ def nonlinearity(fit, rows):
 
 
 def interactions(fit, rows):
-    return rejects(fit.interactions(None)["pvalue"])
+    return rejects(fit.interactions(None)["pvalue"].min())
 
 
 def proportional_odds(fit, rows):
@@ -393,9 +393,17 @@ DESIGNS = [
         **GAUSSIAN,
     ),
     size(
-        "Tests of interactions, 15 clusters",
+        "Tests of interactions, 15 clusters: any of three",
         of(15),
         "y ~ a + b + x",
+        interactions,
+        **GAUSSIAN,
+        **OURS,
+    ),
+    size(
+        "The interaction of two variables of 10 clusters",
+        of(10),
+        "y ~ a + b",
         interactions,
         **GAUSSIAN,
         **OURS,

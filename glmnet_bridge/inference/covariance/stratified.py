@@ -11,6 +11,10 @@ of n units. The design's meat, before any correction for a finite population, ha
     M = Σ n / (n - 1) (Σ S_g - S_h / n).
 
 That is about Σ S_g, but for such contrasts. They are found as generalised eigenvectors of the two.
+
+With an effect for a stratum of more units, the scores keep some spread, but M is only
+(n - 2) / (n - 1) for a unit-level predictor. So where the model has the strata's effects, the meat
+is divided by M along each of its axes on which M is below 1.
 """
 
 import numpy as np
@@ -27,18 +31,27 @@ from glmnet_bridge.linalg.grouped import crossed_codes
 
 _LEAST_SHARE = 0.5  # of Σ S_g, that M must keep
 _SMALL_STRATUM = 3  # units, on average, beyond which M keeps far more
+_LARGE_STRATUM = 25  # and beyond which their own effects cost it under 5%
+_LEAST_MEAN = 0.25  # of M, that is corrected for
+_FITTED = 0.999  # of the sum of squares of a stratum's indicator
 _RIDGE = 1e-4  # so that what no unit's score shows has a share of 1
 
 
-def allowing_for_strata(rule: ClusterRule, model: Linearised, design: Sandwich) -> ClusterRule:
-    """Return the units' `rule`, with no test of the contrasts that the strata leave no spread."""
+def allowing_for_strata(design: Sandwich, model: Linearised, corrects_bias: bool) -> Sandwich:
+    """Return a survey's sandwich, with no test of the contrasts that the strata leave no spread.
+
+    Its rule must be that of the units as clusters.
+    """
     rows = model.data
-    [way] = rule.ways
+    if design.rule is None or not (isinstance(rows, WorkingRows) and rows.scores.shape[1] == 1):
+        return design
+    [way] = design.rule.ways
     assert design.n_clusters is not None
     assert design.n_strata is not None
-    has_small_strata = design.n_clusters <= _SMALL_STRATUM * design.n_strata
-    if not (has_small_strata and isinstance(rows, WorkingRows) and rows.scores.shape[1] == 1):
-        return rule
+    mean_size = design.n_clusters / design.n_strata
+    may_have_effects = 1 < design.n_strata <= len(way.whitener) and mean_size <= _LARGE_STRATUM
+    if not (mean_size <= _SMALL_STRATUM or (corrects_bias and may_have_effects)):
+        return design
     assert rows.strata is not None
     assert rows.cluster is not None
     strata = rows.strata[:, 0]
@@ -58,10 +71,21 @@ def allowing_for_strata(rule: ClusterRule, model: Linearised, design: Sandwich) 
     stratified -= scores.covariance(strata, factors / sizes)
     ridge = _RIDGE * np.eye(columns.shape[1])
     shares, axes = eigh(stratified + ridge, unstratified + ridge)
-    is_lost = shares < _LEAST_SHARE
-    if not is_lost.any():
-        return rule
-    return ClusterRule((way.with_lone_axes(np.linalg.qr(axes[:, is_lost]).Q.T),))
+    if (is_lost := shares < _LEAST_SHARE).any():
+        lone_axes = np.linalg.qr(axes[:, is_lost]).Q.T
+        design = design._replace(rule=ClusterRule((way.with_lone_axes(lone_axes),)))
+    if not (corrects_bias and may_have_effects and scores.has_effects_of(strata)):
+        return design
+
+    means, axes = eigh(stratified)
+    shortfalls = np.sqrt(1 / np.clip(means, _LEAST_MEAN, 1) - 1)
+    by_row = rows.scores * scores.centred @ axes * shortfalls
+    deviations = _sums_by_row(by_row, rows.cluster) - _sums_by_row(by_row, strata) / sizes[:, None]
+    if rows.sampling_fractions is not None:
+        factors = factors * (1 - rows.sampling_fractions)
+    _, first_rows = np.unique(rows.cluster, return_index=True)
+    root = np.linalg.qr((deviations * np.sqrt(factors)[:, None])[first_rows]).R
+    return design._replace(covariance=design.covariance.plus_outer(way.whitener @ axes @ root.T))
 
 
 class _Scores:
@@ -69,13 +93,22 @@ class _Scores:
 
     def __init__(self, columns: Floats, weights: Floats, levels: Indices | None) -> None:
         self._columns = columns
+        self._weights = weights
         self._weighted = weights[:, None] * columns
         self._levels = levels
-        self._centred = columns
+        self.centred = columns
         if levels is not None:
             totals = np.bincount(levels, weights)[levels]
             self._totals = np.where(totals > 0, totals, np.inf)
-            self._centred = columns - _sums_by_row(self._weighted, levels) / self._totals[:, None]
+            self.centred = columns - _sums_by_row(self._weighted, levels) / self._totals[:, None]
+
+    def has_effects_of(self, strata: Indices) -> bool:
+        """Say whether the model can fit each stratum's indicator exactly."""
+        if self._levels is not None:
+            return True
+        totals = pd.DataFrame(self._weighted).groupby(strata).sum().to_numpy()
+        weights = pd.Series(self._weights).groupby(strata).sum().to_numpy()
+        return bool(((totals**2).sum(axis=1) >= _FITTED * weights).all())
 
     def covariance(self, groups: Indices, factors: Floats) -> Floats:
         """Add up each group's S times its factor, which is given for each row."""
@@ -83,7 +116,7 @@ class _Scores:
         total = (self._weighted.T * factors) @ self._columns
         order = np.argsort(groups, kind="stable")
         for at in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            fitted = self._centred[at].T @ weighted[at]
+            fitted = self.centred[at].T @ weighted[at]
             total -= fitted.T @ fitted
         if self._levels is not None:
             of_cells = _sums_by_row(weighted, crossed_codes(self._levels, groups))

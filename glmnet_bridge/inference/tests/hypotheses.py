@@ -247,14 +247,23 @@ def _wald_statistic(functions: Combinations, values: Floats) -> float:
     return float(((gaps @ turn) ** 2 / variances).sum())
 
 
-def rao_scott(name: str, squares: float, covariance: Floats, df: float) -> JointTest:
+def rao_scott(
+    name: str, squares: float, covariance: Floats, df: float, is_wishart: bool = False
+) -> JointTest:
     """Test a sum of squares of estimates whose `covariance` rests on `df` degrees of freedom.
 
     It matches two moments (Thomas and Rao 1987). A Wald test would invert the covariance, which
     from few clusters is near singular, and from several clusterings may be indefinite.
+
+    Noise spreads the eigenvalues, which understates the test's degrees of freedom. If the
+    covariance `is_wishart`, the sum of their squares is corrected for that (Bai and Saranadasa
+    1996).
     """
     effects = np.maximum(eigh(covariance, eigvals_only=True), 0)
     if not (total := float(effects.sum())) > 0:
         return JointTest(name, math.nan, len(effects))
     count = total**2 / float(effects @ effects)
+    if is_wishart and df > 1:
+        concentration = df**2 / ((df - 1) * (df + 2)) * (1 / count - 1 / df)
+        count = 1 / max(concentration, 1 / len(effects))
     return JointTest(name, squares / total * (count if df == math.inf else 1), count, count * df)

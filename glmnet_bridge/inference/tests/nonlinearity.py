@@ -17,11 +17,11 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.problem import centred
 from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.cluster_leverage import with_cluster_leverages
 from glmnet_bridge.inference.covariance.leverage import score_and_weight
 from glmnet_bridge.inference.tests.hypotheses import JointTest, rao_scott
 from glmnet_bridge.inference.tests.score import NullFit, f_test
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.blocks import DenseColumn
 from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import Information
@@ -190,36 +190,7 @@ def _robust(fit: NullFit, units: _Units, recipe: Floats, score: Floats) -> Joint
         )
     meat = sandwich.covariance.dense() * ((n - 1) / n if sandwich.n_clusters else 1)
     explained = float(score @ np.linalg.lstsq(meat, score, rcond=None)[0])
-    df = n - count
-    if sandwich.n_clusters:
-        df = max(df - _count_slopes_between_clusters(fit, kind), 1)
-    return f_test(_NAME, explained, n, count, df)
-
-
-def _count_slopes_between_clusters(fit: NullFit, kind: str) -> int:
-    """Count the coefficients, beyond an intercept, that are fitted to the clusters' means.
-
-    Each takes a degree of freedom from the clusters' residuals. With t a cluster's total of WX, w
-    its total of W and H the information, they and the intercept number tr(H⁻¹ Σ ttᵀ) Σ w / Σ w².
-    """
-    estimate = fit.estimate
-    scorer = partial(_weighted_columns, family=fit.family, estimate=estimate)
-    identity = DenseCovariance(np.eye(len(estimate.coefs) + 1))
-    products = robust.sandwich(fit.data, scorer, identity, kind, fit.nobs, 0).covariance.dense()
-    explained = np.sum(estimate.inverse_information.dense() * products[:-1, :-1])
-    count = explained * fit.data.total(_total_weight, fit.family, estimate) / products[-1, -1]
-    return max(round(count) - 1, 0) if np.isfinite(count) else 0
-
-
-def _weighted_columns(part: Observations, family: Family, estimate: Estimate) -> robust.Scores:
-    """Stand W in for the scores, on the working columns and a last one of ones."""
-    ones = DenseColumn(0, np.ones(part.n_rows))
-    design = part.design.rebased(estimate.basis).beside([ones], 1, 0)
-    return robust.Scores(design, score_and_weight(part, family, estimate)[1][None])
-
-
-def _total_weight(part: Observations, family: Family, estimate: Estimate) -> float:
-    return float(score_and_weight(part, family, estimate)[1].sum())
+    return f_test(_NAME, explained, n, count, n - count)
 
 
 def _scores(
@@ -232,5 +203,6 @@ def _scores(
         design.to_dense(at) @ of_design + units.outputs(inputs, at) @ of_units
         for at in _chunks(design, units)
     ]
-    score, _ = score_and_weight(part, family, estimate)
+    score, weight = score_and_weight(part, family, estimate)
+    score = with_cluster_leverages(part, design, score, weight, estimate.inverse_information)
     return robust.Scores(Design.from_array(np.concatenate(components)), score[None])

@@ -13,10 +13,12 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance import robust
+from glmnet_bridge.inference.covariance.cluster_leverage import with_cluster_leverages
 from glmnet_bridge.inference.covariance.risk_set_rows import as_independent
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows
 from glmnet_bridge.inference.tests.hypotheses import JointTest, rao_scott
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.curvature import as_matrices
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
 from glmnet_bridge.linalg.covariance import DenseCovariance, require_dense
 from glmnet_bridge.linalg.design import Design
@@ -116,7 +118,7 @@ def clustered_score_test(name: str, score: Floats, meat: Floats, n_clusters: int
     squares = meat * (n_clusters - 1) / n_clusters
     if 2 * count > n_clusters:
         about_mean = meat - np.outer(score, score) / (n_clusters - 1)
-        return rao_scott(name, float(score @ score), about_mean, n_clusters - 1)
+        return rao_scott(name, float(score @ score), about_mean, n_clusters - 1, is_wishart=True)
     explained = float(score @ np.linalg.lstsq(squares, score, rcond=None)[0])
     return f_test(name, explained, n_clusters, count, n_clusters - count)
 
@@ -136,15 +138,21 @@ def _meat(fit: NullFit, rows: Dataset, size: int) -> robust.Sandwich:
     """Return the scores' covariance."""
     require_dense(size)
     kind = robust.uncorrected(fit.cov_type)
-    scorer = partial(_scores, family=fit.family)
+    scorer = partial(_scores, family=fit.family, estimate=fit.estimate)
     return robust.sandwich(rows, scorer, DenseCovariance(np.eye(size)), kind, fit.nobs, 0)
 
 
-def _scores(part: Observations, family: Family) -> robust.Scores:
+def _scores(part: Observations, family: Family, estimate: Estimate) -> robust.Scores:
     assert part.offset is not None
     if family.has_baseline_hazard:
         return as_independent(WorkingRows.of(part, family, Curvature.NONE)).unit_scores()
     score = family.joint_likelihood.unit_scores(part.offset, part.response).scores
+    is_glm = len(family.predictors) == 1 and family.joint_likelihood.row_loss is not None
+    if part.cluster is not None and is_glm:
+        curvature = family.row_terms(part.y, part.offset, part.weights).curvature
+        weight = np.where(np.isfinite(part.offset), as_matrices(curvature).entry(0, 0), 0)
+        own = part.design.select(np.arange(len(estimate.coefs)))
+        score = with_cluster_leverages(part, own, score, weight, estimate.inverse_information)
     return robust.Scores(part.design, np.atleast_2d(score.T)[family.free_predictors])
 
 
