@@ -357,7 +357,7 @@ class LinearPart(MainPart):
     def sandwich(self, fit: FittedModel) -> Sandwich | None:
         if self.cov_type == "nonrobust":
             return None
-        return linear_sandwich(fit, self.estimate, self.cov_type)
+        return linear_sandwich(fit, self.estimate, self.options)
 
     def margins(self, fit: FittedModel, frame: ModelFrame) -> Margins:
         margins = super().margins(fit, frame)

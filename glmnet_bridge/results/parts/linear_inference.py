@@ -77,7 +77,7 @@ def _robust(
         return Inference(sandwich.covariance, sandwich=sandwich)
     if sandwich.rule is not None and sandwich.rule.is_cautious and fit._training is not None:
         # A loaded fit has been given its rows, and so its clusters.
-        sandwich = linear_sandwich(fit, estimate, options.cov_type)
+        sandwich = linear_sandwich(fit, estimate, options)
     return Inference.robust(sandwich, _robust_df(fit, options, sandwich))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
 from glmnet_bridge.inference.covariance.leverage import glm_scores
@@ -30,7 +31,8 @@ from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.supported.features import Feature
 
 
-def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
+def linear_sandwich(fit: FittedModel, estimate: Estimate, options: GLMOptions) -> Sandwich:
+    cov_type = options.cov_type
     bread = estimate.inverse_information
     if np.isnan(bread.diagonal()).any():
         is_clustered = robust.is_clustered(cov_type)
@@ -47,8 +49,8 @@ def linear_sandwich(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sand
         return sandwich
     # A subgroup's degrees of freedom start from those that the units would give as clusters.
     model = linearise(fit, estimate)
-    rule = bias_reduced(model, "CR2").rule
-    return sandwich._replace(rule=rule and allowing_for_strata(rule, model, sandwich))
+    sandwich = sandwich._replace(rule=bias_reduced(model, "CR2").rule)
+    return allowing_for_strata(sandwich, model, corrects_bias=not options.use_t)
 
 
 def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
