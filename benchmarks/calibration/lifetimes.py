@@ -11,6 +11,9 @@ from scipy.special import roots_hermitenorm
 
 import glmnet_bridge as gb
 from benchmarks.calibration import Design, Measure, covers, rejects
+from glmnet_bridge.inference.survival.trends import Trends
+from glmnet_bridge.inference.tests.wald import critical_value
+from glmnet_bridge.results.hazard_checks import HazardColumns, event_counts
 
 SLOPE = 0.5
 ARM = -0.5
@@ -115,6 +118,15 @@ def proportional_hazards(rows, formula=FORMULA, **options):
     return rejects(gb.fit(formula, rows, **options).proportional_hazards_test()["pvalue"])
 
 
+def band_of_a_coefficient_over_time(rows):
+    """Take the band of ``plots.proportional_hazards``, without drawing it."""
+    fit = gb.fit(FORMULA, rows)
+    columns = HazardColumns.of(fit, 0)
+    trends = Trends.of(event_counts(fit)[0], columns.values, columns.coefs, fit._observations, 0)
+    margins = critical_value(0.05, trends.df) * trends.errors
+    return covers(trends.curves - margins, trends.curves + margins, [SLOPE, ARM])
+
+
 def lognormal_cohort(rng, n):
     rows = cohort(rng, n)
     times = np.exp(rng.normal(-SLOPE * rows.x - ARM * rows.arm))
@@ -201,13 +213,13 @@ DESIGNS = [
         runs=300,
     ),
     _coverage(
-        "The same, 12 clusters",
+        "Standardised risks, 12 clusters",
         partial(cohort, **_in_sites),
         partial(standardised, site_sd=0.5, cluster="site"),
         runs=200,
     ),
     _coverage(
-        "The same, with a frailty for 80 groups of 4",
+        "Standardised risks, with a frailty for 80 groups of 4",
         partial(cohort, n=320, n_sites=80, site_sd=0.8),
         partial(standardised, formula=f"{FORMULA} + (1 | site)", site_sd=0.8),
         runs=150,
@@ -226,6 +238,11 @@ DESIGNS = [
         partial(cohort, n=200, n_sites=20),
         partial(proportional_hazards, formula="Surv(t, e) ~ s(x) + arm", cluster="site"),
         runs=200,
+    ),
+    _coverage(
+        "The band of a log hazard ratio over time, 80 rows",
+        partial(cohort, n=80),
+        band_of_a_coefficient_over_time,
     ),
     _coverage(
         "Weibull coefficients with late entry, 40 rows",

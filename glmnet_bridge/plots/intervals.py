@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import TableLike
+from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.caption import Caption
 from glmnet_bridge.inference.effects.population import Random
+from glmnet_bridge.inference.survival.horizon import Horizon, OfTime
+from glmnet_bridge.inference.survival.times import Time
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, LITERAL, Axes
 from glmnet_bridge.plots.estimates import COLUMNS, draw
@@ -34,6 +36,9 @@ def effects(
     per: float | None = None,
     unseen: Unseen = "raise",
     random: Random = "average",
+    time: Time | None = None,
+    which: OfTime = "risk",
+    cause: Label = None,
     labels: Labels = None,
     levels: Levels = None,
     ax: Axes | None = None,
@@ -43,7 +48,7 @@ def effects(
     Parameters
     ----------
     fits : results or dict of results
-    variables, alpha, data, scale, by, per, unseen, random
+    variables, alpha, data, scale, by, per, unseen, random, time, which, cause
         As for the results' ``effects()``.
     top, labels, levels
         As for `forest`.
@@ -70,6 +75,9 @@ def effects(
             per=per,
             unseen=unseen,
             random=treatments[name],
+            time=time,
+            which=which,
+            cause=cause,
         )
         row_names = _row_names(table, Names(labels, levels), is_worded=bool(labels or levels))
         table = table[COLUMNS].set_axis(row_names)
@@ -79,6 +87,8 @@ def effects(
     if ratios:
         is_matched = any(fit._spec.layout.conditioned for fit in named.values())
         quantity = ("Marginal " * (not is_matched) + scale.replace("_", " ")).capitalize()
+    if horizon := Horizon.given(time, which, cause):
+        quantity = horizon.name(scale)
     ax = draw(ax, tables, (quantity, "Variable"), alpha, top, ratios)
     return titled_for_groups(ax, named, random)
 

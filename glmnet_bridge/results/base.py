@@ -170,7 +170,7 @@ class FormulaResults(Exportable, ABC):
         """
         check_which(
             which,
-            has_classes=self._spec.classes is not None,
+            has_classes=self._spec.classes is not None and not self._spec.response.is_survival,
             has_terms=self._sum_of_terms is not None,
             has_rate=True,
             has_dispersion="dispersion" in self._spec.predictors,

@@ -28,6 +28,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.baseline import BaselinePart, at_time
 from glmnet_bridge.results.parts.random_effects import with_random
+from glmnet_bridge.results.undetermined import breaking_aliases
 
 _GRADIENT_ENTRIES = 2**22
 
@@ -147,6 +148,11 @@ def _warn_of_unknown(fit: FittedModel, rows: CurveRows, times: Times) -> None:
             "baseline hazard. Their results are NaN.",
             DataWarning,
         )
+    outcome = fit._part(BaselinePart).outcome(fit, _quantity(None, 0.0), with_errors=False)
+    known = rows.take(np.flatnonzero(~np.isnan(last_times)))
+    cause = breaking_aliases(outcome.undetermined(known.design, known.strata), fit.aliased)
+    if cause.rows.any():
+        warn(cause.message("their results are NaN"), cause.category)
     earliest = np.nanmin(last_times, initial=np.inf)
     whose = " in one of the strata" * bool(earliest < fit._part(BaselinePart).last_time(fit))
     warn_of_late_times(times.labels[times.values > earliest * ROUNDING], earliest, whose)

@@ -229,3 +229,24 @@ def test_what_is_refused():
     ):
         with pytest.raises(ValueError, match="Only a fit of a time to an event"):
             ask()
+
+
+def test_an_effect_that_the_strata_take_up_spoils_nothing_else():
+    with pytest.warns(gb.AliasingWarning):
+        fit = gb.fit(f"{FORMULA} + male + strata(sex)", ROWS.assign(male=1.0 * (ROWS.sex == "m")))
+    assert_allclose(fit.effects("x", time=10), fit_of("strata").effects("x", time=10), rtol=1e-6)
+    with pytest.warns(gb.DataWarning, match="do not determine"):
+        assert fit.effects("male", time=10)["estimate"].isna().all()
+    with pytest.warns(gb.DataWarning, match="their results are NaN"):
+        found = fit.survival(NEW.assign(male=1.0), 10)[10]
+    assert_allclose(found, [np.nan, fit_of("strata").survival(NEW, 10).iloc[1, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_a_level_without_events_has_no_standard_error(family):
+    with pytest.warns(gb.SeparationWarning):
+        fit = gb.fit(FORMULA, ROWS.assign(e=ROWS.e * (ROWS.arm != "c")), family=family)
+    errors = fit.effects("arm", time=10)["std_error"]
+    assert errors.isna().to_dict() == {"arm[b]": False, "arm[c]": True}
+    table = fit.survival(NEW.assign(arm=["a", "c"]), 10, intervals=True)
+    assert table["conf_low"].isna().tolist() == [False, True]

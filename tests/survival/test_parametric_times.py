@@ -137,3 +137,5 @@ def test_what_is_refused(family):
         fit.proportional_hazards_test()
     with pytest.raises(ValueError, match="censored time"):
         fit.actual_expected("arm")
+    with pytest.raises(ValueError, match="two-valued response"):
+        fit.predict(NEW, "class")

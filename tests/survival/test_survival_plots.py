@@ -44,6 +44,7 @@ def test_a_models_curves(tmp_path):
     assert_allclose(
         [at(line, 10) for line in ax.lines], fit.effect_curve("arm", time=10)["estimate"]
     )
+    assert gb.plots.effects(fit, time=10, scale="ratio").get_xlabel().startswith("Risk ratio at 10")
     fit.save(tmp_path / "fit.gb")
     ax = gb.plots.survival(gb.load(tmp_path / "fit.gb"), NEW, alpha=None)
     assert_allclose([at(line, 10) for line in ax.lines], fit.survival(NEW, 10)[10])

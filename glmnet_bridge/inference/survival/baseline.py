@@ -49,6 +49,7 @@ class Baseline(NamedTuple):
     """The `jumps` of each cause's hazard at the event `times`, for a row whose η is `centre`.
 
     The times are sorted within their `strata`. Each stratum's follow-up ends at its `last_times`.
+    If some columns are aliased, `alias_levels` says where each stratum lies along the fit's probe.
     """
 
     times: Floats
@@ -56,6 +57,7 @@ class Baseline(NamedTuple):
     jumps: Floats
     centre: Floats
     last_times: Floats
+    alias_levels: Floats
 
     def is_followed_to(self, time: float) -> Mask:
         """Say of each stratum whether its follow-up reaches a time."""

@@ -17,7 +17,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.families.base import slopes_in_eta
 from glmnet_bridge.families.lifetimes import AcceleratedFailureTime
@@ -33,6 +33,7 @@ from glmnet_bridge.inference.survival.counting import EventCounts
 from glmnet_bridge.inference.survival.times import chance_limits, risk_limits
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.directions import LEAST_SHIFT, displacement
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.base import Differentiable, FittedPredictor
 
@@ -40,6 +41,7 @@ _ENTRIES_AT_ONCE = 2**16
 _MOST_ROWS_AT_ONCE = 2**15
 # exp(-exp(η)) is as hard to integrate as a logistic curve of twice the spread.
 _STEEPNESS = 2.0
+_FLAT = 1e-6  # the slope in η of a chance that an infinite coefficient has taken to its limit
 
 
 class Chunk(NamedTuple):
@@ -55,15 +57,17 @@ class TimeOutcome(Outcome):
     """One `quantity`, for any family of a time to an event.
 
     A gradient is in θ, then in the errors of any variances, then in the blocks of any baseline.
+    If the fit `is_separated`, a quantity that has reached its limit has no standard error.
     """
 
     quantity: Quantity
+    is_separated: bool
 
     def values(self, surface: Surface, design: Design, eta: Floats, strata: Indices) -> Floats:
         values = np.empty(len(eta))
         for chunk in self._chunks(surface, design, eta, strata):
             values[chunk.at] = chunk.rows.values
-        return values
+        return np.where(self.undetermined(design, strata), np.nan, values)
 
     def row_gradients(
         self, surface: Surface, design: Design, eta: Floats, strata: Indices, in_parameters: bool
@@ -78,7 +82,7 @@ class TimeOutcome(Outcome):
                     slopes = rows.in_eta[k].reshape(1, *eta.shape[1:])
                     in_theta = _pull_back(surface)(design.take(np.array([row])), slopes)
                     parts = [in_theta, in_variances[k], in_blocks]
-                gradients.append(np.concatenate(parts))
+                gradients.append(self._unless_at_limit(np.concatenate(parts), rows.in_eta[k]))
         return np.array(gradients)
 
     def total(
@@ -101,10 +105,16 @@ class TimeOutcome(Outcome):
             in_variances = in_variances + weights[at] @ chunk.in_variances
             weighted = weights[at, None, None] * chunk.rows.in_blocks
             in_blocks = in_blocks + self._in_all_strata(surface, weighted, strata[at])
+        values[self.undetermined(design, strata)] = np.nan
         if not in_parameters:
             return values, in_blocks[None]
-        in_theta = _pull_back(surface)(design, in_eta)
-        return values, np.concatenate([in_theta, in_variances, in_blocks])[None]
+        gradient = np.concatenate([_pull_back(surface)(design, in_eta), in_variances, in_blocks])
+        return values, self._unless_at_limit(gradient, in_eta / np.abs(weights).sum())[None]
+
+    def _unless_at_limit(self, gradient: Floats, in_eta: Floats) -> Floats:
+        unit = self.quantity.time if self.quantity.kind == "rmst" else 1.0
+        is_at_limit = self.is_separated and np.abs(in_eta).sum() < _FLAT * unit
+        return gradient * np.nan if is_at_limit else gradient
 
     def label(self, spec: DesignSpec) -> str:
         kind, time, cause = self.quantity
@@ -147,6 +157,10 @@ class TimeOutcome(Outcome):
     def _evaluate(self, surface: Surface, eta: Floats, strata: Indices) -> RowValues: ...
 
     # The defaults are those of a model without a baseline.
+
+    def undetermined(self, design: Design, strata: Indices) -> Mask:
+        """Mark the rows that need an aliased coefficient, unless the surface does that itself."""
+        return np.zeros(len(strata), bool)
 
     def n_blocks(self, surface: Surface) -> int:
         """Return the length of a gradient in the baseline."""
@@ -209,7 +223,7 @@ class RiskSetRows(NamedTuple):
         centred = (eta - centre).T.copy()
         return [EventCounts(rows, own, k, self.ties) for k, own in enumerate(centred)], centre
 
-    def baseline(self, predictor: FittedPredictor) -> Baseline:
+    def baseline(self, predictor: FittedPredictor, alias_probe: Floats | None) -> Baseline:
         counts, centre = self.counts(predictor)
         follow_up = self.rows.follow_up
         assert follow_up is not None
@@ -220,7 +234,9 @@ class RiskSetRows(NamedTuple):
         np.maximum.at(last_times, strata, follow_up.stop)
         sets = counts[0].sets
         jumps = np.column_stack([own.jumps for own in counts])
-        return Baseline(sets.times, sets.strata, jumps, centre, last_times)
+        alias_levels = np.zeros(len(last_times))
+        alias_levels[strata] = _along(self.rows.design, alias_probe)
+        return Baseline(sets.times, sets.strata, jumps, centre, last_times, alias_levels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,13 +251,14 @@ class CoxOutcome(TimeOutcome):
     fitted: FittedPredictor
     training: RiskSetRows | None
     population_factors: Floats
+    alias_probe: Floats | None
     _last: list[tuple[FittedPredictor, Blocks]] = field(default_factory=list)
 
     def _blocks(self, surface: Surface) -> Blocks:
         if not (self._last and self._last[0][0] is surface.predictor):
             baseline = self.baseline
             if surface.predictor is not self.fitted and self.training is not None:
-                baseline = self.training.baseline(surface.predictor)
+                baseline = self.training.baseline(surface.predictor, self.alias_probe)
             if surface.population is not None:
                 centre = baseline.centre - np.log(self.population_factors)
                 baseline = baseline._replace(centre=centre)
@@ -265,6 +282,11 @@ class CoxOutcome(TimeOutcome):
                 f"say nothing of the time {self.quantity.time:g}. Pass an earlier time=."
             )
         return strata
+
+    def undetermined(self, design: Design, strata: Indices) -> Mask:
+        """A stratum's baseline takes up an aliased effect only at the value that it had there."""
+        gaps = _along(design, self.alias_probe) - self.baseline.alias_levels[strata]
+        return np.abs(gaps) > LEAST_SHIFT
 
     def n_blocks(self, surface: Surface) -> int:
         return self._blocks(surface).hazards.size
@@ -322,6 +344,12 @@ class CoxOutcome(TimeOutcome):
         form = DenseCovariance(np.block([[own_covariance, unit], [unit, 0 * unit]]))
         source = Adjustment(list(np.hstack([loadings, cross])), form)
         return OwnErrors(in_parameters, (source,), units.degrees_of_freedom(rows))
+
+
+def _along(design: Design, probe: Floats | None) -> Floats:
+    if probe is None:
+        return np.zeros(design.n_rows)
+    return displacement(design.select(np.arange(len(probe))), probe)
 
 
 def _pull_back(surface: Surface) -> Callable[[Design, Floats], Floats]:

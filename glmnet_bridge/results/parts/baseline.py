@@ -51,7 +51,7 @@ class BaselinePart(Part):
     def baseline(self, fit: FittedModel) -> Baseline | None:
         if not fit._has(Feature.RISK_SETS):
             return None
-        return risk_set_rows(fit).baseline(fit._predictor)
+        return risk_set_rows(fit).baseline(fit._predictor, fit._main.surface(fit).alias_probe)
 
     @once_per_fit
     def population_factors(self, fit: FittedModel) -> Floats | None:
@@ -87,11 +87,19 @@ class BaselinePart(Part):
     def outcome(self, fit: FittedModel, quantity: Quantity, with_errors: bool) -> TimeOutcome:
         """Return a quantity as a function of any rows."""
         if (baseline := self.baseline(fit)) is None:
-            return ParametricOutcome(quantity, fit.family)  # type: ignore[arg-type]
+            return ParametricOutcome(quantity, bool(fit.separated), fit.family)  # type: ignore[arg-type]
         factors = self.population_factors(fit)
         factors = np.ones(len(baseline.centre)) if factors is None else factors
         training = risk_set_rows(fit, with_errors=True) if with_errors else None
-        return CoxOutcome(quantity, baseline, fit._predictor, training, factors)
+        return CoxOutcome(
+            quantity=quantity,
+            is_separated=bool(fit.separated),
+            baseline=baseline,
+            fitted=fit._predictor,
+            training=training,
+            population_factors=factors,
+            alias_probe=fit._main.surface(fit).alias_probe,
+        )
 
     def warn_if_extrapolated(self, fit: FittedModel, times: Floats) -> None:
         if self.baseline(fit) is None and times.max() > self.last_time(fit) * ROUNDING:
@@ -131,6 +139,8 @@ def at_time(fit: FitT, quantity: Quantity, with_errors: bool = True) -> FitT:
         )
         inference, has_errors = Inference(), False
     surface = fit._main.surface(fit)
+    if fit._has(Feature.RISK_SETS):  # whose outcome knows what the baseline has taken up
+        surface = surface._replace(alias_probe=None)
     if random := fit._find(RandomEffectsPart):
         surface = random.amend_surface(fit, surface)
     outcome = part.outcome(fit, quantity, has_errors)
