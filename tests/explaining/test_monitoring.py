@@ -86,3 +86,10 @@ def test_refusals():
         FIT.validate(LATER, by="sight")
     with pytest.raises(TypeError, match="by must be"):
         FIT.validate(LATER, by=pd.Series([1]))
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_times_to_an_event(family):
+    fit = gb.fit("Surv(years, bad) ~ a + d", TRAIN, family=family)
+    found = fit.validate(LATER.assign(book="all"), 0, by="book").loc[("all", "psi"), "estimate"]
+    assert found == pytest.approx(psi(*(fit.predict(each, "linear") for each in (TRAIN, LATER))))
