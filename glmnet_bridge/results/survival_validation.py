@@ -85,7 +85,7 @@ class SurvivalPerformance:
     def without_intervals(self, deciles: Sequence[Deciles] | None) -> dict[str, float]:
         if deciles is None:
             return {}
-        return {"psi": stability_index(self._predictors, deciles, len(self._weights))}
+        return {"psi": stability_index(self._predictors, deciles)}
 
     def signal(self, measures: pd.Series, times: Floats | float = 1.0) -> float:
         """Return how well the scores tell rows apart, which is in proportion to 2C - 1 if weak."""
