@@ -84,6 +84,7 @@ class Structure(NamedTuple):
     options: dict = {}  # noqa: RUF012
 
 
+ONE_UNIT = {"hidden": 1, "penalty": 3.0, "restarts": 1, "tol": 1e-4}
 STRUCTURES = {
     "x + z": Structure(),
     "s(x)": Structure(curve="s(x, k=5)"),
@@ -96,7 +97,8 @@ STRUCTURES = {
     "survey_weights=": Structure(options={"survey_weights": "sampling"}),
     "firth=True": Structure(options={"firth": True}),
     "fit_path": Structure(options={"lambdas": [0.02]}),
-    "hidden=": Structure(options={"hidden": 1, "penalty": 3.0, "restarts": 1, "tol": 1e-4}),
+    "hidden=": Structure(options=ONE_UNIT),
+    "monotone=": Structure(options=ONE_UNIT | {"monotone": {"x": "increasing"}}),
 }
 #: Pairs that change how a response is fitted, and so are crossed with every response.
 FOR_EVERY_RESPONSE = [
@@ -151,7 +153,7 @@ def assert_same_fit(fit, other, names):
 
 
 def check_table(fit, names):
-    if "hidden=" in names:
+    if {"hidden=", "monotone="} & set(names):
         with pytest.raises(TypeError, match="a network does not offer"):
             gb.table({"fit": fit})
     else:

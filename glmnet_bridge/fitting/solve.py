@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.distributed import needs_memory
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.fitting import mini_batches
 from glmnet_bridge.fitting.boundary import follow_barrier, has_edges, may_be_jammed
@@ -159,8 +158,7 @@ def _descend(
         if problem.free is not None:
             metric = metric[problem.free]
         if control.method == "sgd":
-            if not isinstance(problem.data, Observations):
-                raise needs_memory("method='sgd'")
+            assert isinstance(problem.data, Observations)
             if family.has_own_columns:  # whose linear predictors need not have like units
                 metric = 1 / objective.evaluate(start, Curvature.EXPECTED).matrix.diagonal()
             on_rows = partial(_on_rows, objective)

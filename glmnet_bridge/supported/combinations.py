@@ -129,6 +129,7 @@ _BESIDE_RISK_SETS = {
     Feature.EXPOSURE: "exposure=, since Surv() gives each row's time at risk. Leave it out.",
     Feature.DASK: "a Dask frame, since a risk set spans its partitions. Pass its .compute().",
     Feature.START: "start_params=, since it finds its own start. Leave that out.",
+    Feature.MINI_BATCHES: "method='sgd', since a batch lacks most of each risk set. Pass 'gd'.",
     Feature.QUADRATURE: "quadrature=, which needs independent rows. Leave it out.",
     Feature.FIRTH: "firth=True. For finite estimates, merge rare levels, write them as (1 | g), or "
     "use fit_path.",
@@ -234,6 +235,7 @@ CONFLICTS: tuple[Conflict, ...] = (
     *_not_on_dask(
         Feature.ELASTIC_NET,
         Feature.ENSEMBLE,
+        Feature.MINI_BATCHES,
         Feature.MISSING_AS_LEVEL,
         Feature.ABSORBED_EFFECTS,
         Feature.MATCHED_SETS,

@@ -35,7 +35,7 @@ class Feature(StrEnum):
 
     # The response
     VARIANCE_FUNCTION = "a variance function"
-    DIRECTED_MEAN = "a mean, or ordered classes, that one linear predictor moves"
+    DIRECTED_MEAN = "a mean, hazard or ordered class that one linear predictor moves"
     MEAN_EQUATION = "a model for repeated measures in its family"
     PROFILE = "a variance function, or a Cox model of one cause"
     ROW_VARIANCE = "one mean and one variance for each row"
@@ -80,6 +80,7 @@ class Feature(StrEnum):
     LEVERAGES = "cov_type='HC2' or 'HC3'"
     FIRTH = "firth=True"
     FIRST_ORDER = "a first-order method"
+    MINI_BATCHES = "method='sgd'"
     OTHER_METHOD = "a method other than 'irls'"
     START = "start_params="
     REML_OPTION = "reml="
@@ -117,9 +118,7 @@ def family_features(family: Family) -> Features:
     return present(
         {
             Feature.VARIANCE_FUNCTION: family.has_variance_function,
-            Feature.DIRECTED_MEAN: family.mean_follows_link
-            or family.has_thresholds
-            or family.zero_part_argument is not None,
+            Feature.DIRECTED_MEAN: _has_direction(family),
             Feature.MEAN_EQUATION: family.has_estimating_terms,
             Feature.PROFILE: family.has_variance_function
             or (family.has_baseline_hazard and len(family.predictors) == 1),
@@ -139,6 +138,14 @@ def family_features(family: Family) -> Features:
             Feature.ROW_LEVERAGE: len(family.predictors) == 1 and not family.outcome_labels,
         }
     )
+
+
+def _has_direction(family: Family) -> bool:
+    """Say whether the response rises or falls with the first linear predictor, the others held."""
+    if family.response_kind == "survival":
+        return True
+    has_zero_part = family.zero_part_argument is not None
+    return family.mean_follows_link or family.has_thresholds or has_zero_part
 
 
 def argument_features(names: Collection[str]) -> Features:

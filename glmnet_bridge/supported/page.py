@@ -60,6 +60,7 @@ STRUCTURES: dict[str, tuple[Feature, ...]] = {
     "firth=True": (Feature.FIRTH,),
     "fit_path": (Feature.ELASTIC_NET,),
     "hidden=": (Feature.NETWORK,),
+    "monotone=": (Feature.NETWORK, Feature.MONOTONE),
 }
 
 # Stand-ins for what a message would quote from the user's own model.

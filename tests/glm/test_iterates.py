@@ -126,6 +126,8 @@ def test_sgd_says_when_it_diverges_and_refuses_what_it_would_ignore():
         gb.fit("count ~ x", ROWS, family="poisson", method="sgd", learning_rate=50)
     with pytest.raises(ValueError, match="would ignore 'batch_size'"):
         gb.GLM("y ~ x", ROWS).fit("gd", batch_size=10)
+    with pytest.raises(ValueError, match="a batch lacks most of each risk set"):
+        gb.fit("Surv(count + 1, y) ~ x", ROWS, method="sgd")
     with pytest.raises(ValueError, match="never forms"):
         gb.fit("y ~ s(x)", ROWS, method="sgd")
 

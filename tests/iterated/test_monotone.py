@@ -222,6 +222,16 @@ def test_refits_keep_the_constraints(single):
     assert_monotone(additive.predict, rounding=1e-9)
 
 
+@pytest.mark.parametrize(("family", "sign"), [("cox", -1), ("weibull", 1)])
+def test_survival_models(family, sign):
+    times = np.random.default_rng(5).exponential(np.exp(sign * ROWS.eta))
+    rows = ROWS.assign(time=times, died=ROWS.index % 4 > 0)
+    formula = FORMULA.replace("y ~", "Surv(time, died) ~")
+    fit = network(formula, rows, family=family, hidden=4, restarts=1, penalty=0.3)
+    assert_monotone(lambda new: sign * fit.survival(new, times=[1.0]))
+    assert fit.deviance < fit.glm_deviance
+
+
 def test_the_estimator_passes_it_on():
     estimators = pytest.importorskip("glmnet_bridge.sklearn")
     columns = ["x", "z"]

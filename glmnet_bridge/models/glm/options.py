@@ -46,6 +46,8 @@ def read_options(
         features[Feature.OTHER_METHOD] = f"method={control.method!r}"
     if not control.second_order:
         features[Feature.FIRST_ORDER] = f"method={control.method!r}"
+    if control.method == "sgd":
+        features[Feature.MINI_BATCHES] = "method='sgd'"
     check_combination(features, family)
     return GLMOptions(
         family,

@@ -140,6 +140,8 @@ def monotone_notes(monotone: dict[str, str], spec: DesignSpec, family: Family) -
     subject = "the predicted mean"
     if family.has_thresholds:
         subject = "the chance of exceeding any class"
+    elif family.response_kind == "survival":
+        subject = "the predicted hazard" if family.has_baseline_hazard else "the predicted time"
     elif spec.layout.matched:
         subject = "the predicted odds ratio"
     clauses = []
