@@ -111,6 +111,8 @@ FOR_EVERY_RESPONSE = [
 ]
 NAMES = list(STRUCTURES)
 PAIRS = [(a, b) for at, a in enumerate(NAMES[1:], 2) for b in NAMES[at:]]
+# What a network is refused with is tried once, under hidden=.
+PAIRS = [(a, b) for a, b in PAIRS if b != "monotone=" or not page.conflict_of("binomial", a, b)]
 CELLS = [(response, (name,)) for response in RESPONSES for name in NAMES]
 CELLS += [(response, pair) for response in list(RESPONSES)[1:] for pair in FOR_EVERY_RESPONSE]
 CELLS += [("binomial", pair) for pair in PAIRS]

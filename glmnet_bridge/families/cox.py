@@ -1,6 +1,6 @@
 """Cox's proportional hazards model of a time to an event."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NoReturn, Self
 
 import numpy as np
@@ -101,6 +101,12 @@ class Cox(Family):
         return np.zeros(len(self.predictors))
 
     # Predictions and words
+
+    def natural_units(
+        self, curvatures: Callable[[], Floats], weight: float, null_deviance: float
+    ) -> tuple[Floats, float]:
+        """A log hazard has no units, so a network's outputs are on its own scale."""
+        return np.eye(len(self.predictors)), float(curvatures()[0])
 
     def mean(self, eta: Floats) -> Floats:
         """Return the log relative hazard, whose level is arbitrary and so may overflow in exp()."""

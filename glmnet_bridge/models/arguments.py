@@ -60,7 +60,7 @@ def why_not_taken(name: str, entry_point: str) -> str:
         return ""
     features = {_FITTERS[entry_point]: entry_point, _FEATURES[name]: f"{name}="}
     if _FITTERS[entry_point] is not Feature.REFERENCE_CLASS:  # the others take any family
-        features |= present({Feature.VARIANCE_FUNCTION: True})
+        features |= present({Feature.VARIANCE_FUNCTION: True, Feature.MEAN_EQUATION: True})
     conflict = conflict_in(features)
     if conflict is None:
         return ""
