@@ -115,6 +115,14 @@ MAKERS = {
         "count ~ x + z", ROWS, family="tweedie", hidden=(2, 2), penalty=1, method="adam", maxiter=5
     ).bootstrap(2),
     "network_multinomial": lambda: gb.fit("g ~ x", ROWS, family="multinomial", hidden=2, penalty=1),
+    "network_monotone": lambda: gb.fit(
+        "yes ~ x + band(z, 2)",
+        ROWS,
+        hidden=2,
+        penalty=1,
+        monotone=dict.fromkeys("xz", "increasing"),
+    ),
+    "mini_batches": lambda: gb.fit("yes ~ x", ROWS, method="sgd", batch_size=len(ROWS) // 2),
     "network_auto": lambda: gb.fit("level ~ x + z + g", ROWS, family="gaussian", hidden="auto"),
     "path": lambda: path("amount ~ x + z + g", family="gamma", link="log", penalty_factor={"z": 2}),
     "penalised": lambda: path("yes ~ x + z + g").at("min"),
