@@ -75,7 +75,8 @@ class IterativeCrossedFactor:
         products[:, : pattern.first.width] = self._first.row_products()
         groupings = np.repeat(pattern.edges[:-1], [levels.width for levels in pattern.groupings])
         for s, t in combinations_with_replacement(range(len(groupings)), 2):
-            down, across = pattern.slots[:, s], pattern.slots[:, t]
+            down = pattern.slots[:, s]
+            across = pattern.slots[:, t]
             if groupings[s] == groupings[t]:  # the entry is the same in all the rows of a level
                 columns = np.flatnonzero(np.bincount(down))
                 by_column = np.zeros(pattern.size)
