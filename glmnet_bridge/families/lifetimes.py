@@ -176,7 +176,8 @@ class AcceleratedFailureTime(PartedFamily):
         if kind == Curvature.NONE:
             return Derivatives(value, score, {})
         if kind == Curvature.OBSERVED:
-            crossed, of_scale = bend_z + fall, bend_zz + fall_z
+            crossed = bend_z + fall
+            of_scale = bend_zz + fall_z
         else:
             # Without the terms in the score, whose expectation is zero, the curvature is positive.
             # Late entry can spoil that, unless the scale's entry is raised.

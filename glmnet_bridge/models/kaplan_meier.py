@@ -366,7 +366,8 @@ class KaplanMeier:
         if not intervals:
             estimates = [curve.curve(cause)[steps] for curve, steps in at_steps]
             return pd.DataFrame(np.where(is_known, estimates, np.nan), self._groups, asked.labels)
-        columns = np.stack([self._at(*at, cause, alpha) for at in at_steps], axis=1)
+        by_group = [self._at(curve, steps, cause, alpha) for curve, steps in at_steps]
+        columns = np.stack(by_group, axis=1)
         return interval_table(self._groups, asked.labels, np.where(is_known, columns, np.nan))
 
     def _are_known(self, asked: Times, warns: bool) -> np.ndarray:

@@ -336,7 +336,8 @@ def proportional_hazards(
         shown = some_rows(trends.clock, trends.residuals[:, j])
         points = trends.clock[shown], trends.residuals[shown, j]
         panel.scatter(*points, **dots(len(shown)) | {"color": GREY, "alpha": 0.3})
-        curve, margins = trends.curves[:, j], critical * trends.errors[:, j]
+        curve = trends.curves[:, j]
+        margins = critical * trends.errors[:, j]
         panel.fill_between(
             trends.grid, curve - margins, curve + margins, color=BLUE, alpha=0.2, lw=0
         )

@@ -34,7 +34,7 @@ def martingale_residuals(fit: FittedModel) -> pd.Series | pd.DataFrame:
 
 
 def deviance_residuals(fit: FittedModel) -> pd.Series | pd.DataFrame:
-    """Return those of a Poisson model whose means are the rows' cumulative hazards."""
+    """Return the residuals of a Poisson model whose means are the rows' cumulative hazards."""
     from scipy.special import kl_div
 
     observed, expected = _observed_and_expected(fit)

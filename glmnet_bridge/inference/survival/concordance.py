@@ -63,7 +63,8 @@ class Concordance:
             order = np.concatenate([np.flatnonzero(is_low), np.flatnonzero(~is_low)])
             listed_ranks = listed_ranks[order]
             n_low = np.append(0, np.cumsum(is_low))
-            starts, ends = n_low[runs.starts], n_low[runs.ends]
+            starts = n_low[runs.starts]
+            ends = n_low[runs.ends]
             is_high = event_ranks >> bit & 1 == 1
             lower = _Runs(every[is_high], starts[is_high], ends[is_high])
             self._levels.append((order.astype(np.int32), lower))

@@ -35,7 +35,7 @@ TRANSFORMS = ("km", "identity", "log")
 def logrank_test(
     rows: Observations, groups: Indices, cause: int, is_robust: bool
 ) -> tuple[float, int, float]:
-    """Test that some groups of rows have one hazard of a cause, within each stratum."""
+    """Return the statistic, df and p-value for equal hazards of a cause, within each stratum."""
     counts = EventCounts(rows, np.zeros(rows.n_rows), cause, "breslow")
     indicators = 1.0 * (groups[:, None] == np.arange(1, groups.max() + 1))
     ones = np.ones(len(counts.at_risk))
@@ -82,7 +82,8 @@ def proportional_hazards_test(
     of_fitted, crossed, of_added = (counts.information(columns, clock**k) for k in range(3))
     regression = np.linalg.pinv(of_fitted, hermitian=True) @ crossed
     score = counts.score(columns, clock) - counts.score(columns, ones) @ regression
-    covariance, df = of_added - crossed @ regression, math.inf
+    covariance = of_added - crossed @ regression
+    df = math.inf
     if sampling is not None:
         residuals = counts.score_residuals(columns, clock)
         residuals -= counts.score_residuals(columns, ones) @ regression

@@ -40,6 +40,7 @@ class Trends(NamedTuple):
     def of(
         cls, counts: EventCounts, columns: Floats, coefs: Floats, rows: Observations, cause: int
     ) -> Self:
+        """Scale the residuals of some columns, whose fitted coefficients are `coefs`."""
         spreads = columns.std(axis=0)
         columns = (columns - columns.mean(axis=0)) / spreads
         events = rows.take(counts.events)
@@ -53,6 +54,7 @@ class Trends(NamedTuple):
         grid = np.linspace(0, clock.max(), _POINTS)
         degree = min(_DEGREE, len(times) // _EVENTS_PER_DEGREE + 1, len(np.unique(clock)) - 1)
         basis, on_grid = (np.vander(x / (clock.max() or 1), degree + 1) for x in (clock, grid))
+        # The least-squares coefficients are this matrix times the residuals.
         solver = np.linalg.pinv(basis.T * weights @ basis) @ (basis.T * weights)
         fitted = solver @ residuals
         errors = []

@@ -60,7 +60,7 @@ def _of_survey(influences: Floats, rows: Observations) -> Floats:
 
 
 def degrees_of_freedom(rows: Observations) -> float:
-    """Return those of a variance from `multipliers`, which are infinite for independent rows."""
+    """Return the df of a variance from `multipliers`: infinite for independent rows."""
     if rows.cluster is None:
         return math.inf
     if rows.strata is not None:

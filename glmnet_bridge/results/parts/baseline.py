@@ -137,7 +137,8 @@ def at_time(fit: FitT, quantity: Quantity, with_errors: bool = True) -> FitT:
             "model lacks, so they are NaN. Pass those to load(), or use fit.with_data(data).",
             DataWarning,
         )
-        inference, has_errors = Inference(), False
+        inference = Inference()
+        has_errors = False
     surface = fit._main.surface(fit)
     if fit._has(Feature.RISK_SETS):  # whose outcome knows what the baseline has taken up
         surface = surface._replace(alias_probe=None)
