@@ -41,7 +41,7 @@ def assert_groups_are_as_if_observed(fit, fixed):
 def test_a_mixed_model_of_vast_counts_has_the_errors_of_its_limit(rows, scale, nodes, use_t):
     data = rows.assign(count=rows["count"] * scale)
     fit = gb.fit("count ~ x + (1 | g)", data, family="poisson", quadrature=nodes, use_t=use_t)
-    fixed = gb.fit("count ~ 0 + C(g) + x", data, family="poisson")
+    fixed = gb.fit("count ~ 0 + C(g) + x", data, family="poisson", cov_type="nonrobust")
     assert_groups_are_as_if_observed(fit, fixed)
     assert fit.bse["x"] == pytest.approx(fixed.bse["x"], rel=5e-3)
 
@@ -70,7 +70,7 @@ def test_poisson_slopes_do_not_depend_on_the_unit_of_the_counts(rows, terms, opt
     dummies = " + C(g) + C(h)" if "absorb" in options else ""
     plain = gb.fit(f"count ~ {terms}{dummies}", rows, family="poisson")
     data = rows.assign(count=rows["count"] * scale)
-    fit = gb.fit(f"count ~ {terms}", data, family="poisson", **options)
+    fit = gb.fit(f"count ~ {terms}", data, family="poisson", cov_type="nonrobust", **options)
     assert fit.converged
     assert fit.params["x"] == pytest.approx(plain.params["x"], abs=1e-8)
     assert fit.bse["x"] * np.sqrt(scale) == pytest.approx(plain.bse["x"], rel=1e-5)
