@@ -8,7 +8,7 @@ Let sⱼ = -½ ∂D/∂βⱼ be the score. By the optimality (KKT) conditions a 
 only while |sⱼ| ≤ λ l1ⱼ, so we call |sⱼ| / l1ⱼ its *entry λ*. Most coefficients are zero, and so:
 
 1. guess from the previous solution's scores which can enter: these are the working set;
-2. solve in the working set by proximal Newton, starting from the previous solution;
+2. solve in the working set by proximal Newton, starting from an extrapolation of the last solutions;
 3. check the KKT conditions outside it, admit whatever violates them, and go back to 2.
 
 Under a group lasso, |·| is the norm over a group, whose coordinates share their entry λ. The guess
@@ -17,6 +17,7 @@ discarding predictors in lasso-type problems", JRSS B 74.
 """
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ from glmnet_bridge.solvers.coordinate import GramQuadratic, Minimum, Quadratic
 from glmnet_bridge.solvers.line_search import Point
 from glmnet_bridge.solvers.proximal import ProximalNewton
 
+_N_EXTRAPOLATED = 3  # solutions
+
 
 class LambdaSolution(NamedTuple):
     """Standardised coefficients, with a row for each output, and their mean deviance."""
@@ -40,6 +43,14 @@ class LambdaSolution(NamedTuple):
     converged: bool
     on_boundary: bool = False
     separated: bool = False
+
+
+class _Solved(NamedTuple):
+    """A point near the solution at `lam`, with its scores, which are NaN outside the working set."""
+
+    lam: float
+    coefs: Floats
+    scores: Floats
 
 
 class PathDescent:
@@ -85,6 +96,7 @@ class PathDescent:
         self._entry_lambdas = np.zeros(unit_penalty.l1.shape)
 
         self._quadratic: Quadratic | None = None
+        self._past: deque[_Solved] = deque(maxlen=_N_EXTRAPOLATED)
         self._set_working_set(self._unpenalised)
         self._start()
         self._start_coefs = self.working_set.in_full(self.params)
@@ -94,7 +106,12 @@ class PathDescent:
 
     def solve_unpenalised(self) -> LambdaSolution:
         """Return the solution at λ = ∞, to full precision because the sequence of λ hangs on it."""
-        solution = self._polish(self._converge(0.0))
+        start = self.evaluation
+        # With only intercepts and no offset, the start is usually the solution to within rounding.
+        if start.score.dot(start.score) < 1e-26 * start.total_curvature * abs(start.deviance):
+            solution = self._current_solution(converged=True)
+        else:
+            solution = self._polish(self._converge(0.0))
         self._update_scores(0.0)
         return solution
 
@@ -105,10 +122,47 @@ class PathDescent:
             # admit nearly everything, hence the floor.
             strong_threshold = max(2 * lam - previous, 0.7 * lam)
             self._admit(strong_threshold, certain_above=previous)
+        self._step_by_extrapolation(lam)
         solution = self._converge(lam)
         while self._excludes_some and self._admit_violators(lam):
             solution = self._converge(lam)
+        scores = np.full(self.scores.shape, np.nan)
+        scores[self.working_set.chosen] = self.evaluation.score
+        self._past.append(_Solved(lam, self.working_set.in_full(self.params), scores))
         return self._polish(solution) if lam == 0 else solution
+
+    def _step_by_extrapolation(self, lam: float) -> None:
+        """Take a first Newton step from where the last few solutions lead, if that gains anything.
+
+        One polynomial in λ extrapolates both the coefficients and their scores, to β̂ and ŝ. That
+        pair is nearly what an evaluation would give, and costs no reading of the rows. The model
+        about it has the score ŝ + G (β̂ - β) at the present β.
+        """
+        working_set = self.working_set
+        if len(self._past) < 2 or not working_set.suits_gram:
+            return
+        lambdas = [past.lam for past in self._past]
+        weights = [
+            math.prod((lam - other) / (own - other) for other in lambdas if other != own)
+            for own in lambdas
+        ]
+        coefs = np.dot(weights, [past.coefs[working_set.chosen] for past in self._past])
+        scores = np.dot(weights, [past.scores[working_set.chosen] for past in self._past])
+        penalty = working_set.unit_penalty.scaled(lam)
+        self._quadratic = quadratic = self._quadratic or working_set.quadratic(self.params, penalty)
+        assert isinstance(quadratic, GramQuadratic)
+        scores += quadratic.gram @ (coefs - self.params)
+        before = self.evaluation
+        scores = np.where(np.isnan(scores), before.score, scores)
+
+        enough = 1e-3 * self._tol * max(abs(before.deviance), self.floor)
+        point = quadratic.minimise(self.params, scores, penalty, enough, relative=1e-6).point
+        after = working_set.evaluate(point)
+        if after.deviance + penalty.change(self.params, point) < before.deviance:
+            growth = working_set.growth(before, after)
+            quadratic.update(point - self.params, before.score - after.score, growth)
+            self.params = point
+            self.evaluation = after
 
     def _admit_violators(self, lam: float) -> bool:
         """Admit the coordinates that violate the KKT conditions. Return whether there were any."""

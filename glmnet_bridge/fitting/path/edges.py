@@ -46,6 +46,9 @@ class EdgeDescent(PathDescent):
     _working_set_class = _WatchedSet
     working_set: _WatchedSet
 
+    def _step_by_extrapolation(self, lam: float) -> None:
+        """Take none, since it could end hard against the edge."""
+
     def _converge(self, lam: float) -> LambdaSolution:
         if self.rows.barrier is None:
             self.working_set.infeasible_trials = 0

@@ -254,6 +254,10 @@ class WorkingSet:
         growth = after.total_curvature / (before.total_curvature or math.inf)
         return growth if 0.5 < growth < 2 else 1.0
 
+    @property
+    def suits_gram(self) -> bool:
+        return len(self.places) <= min(max(2 * len(self.rows.y), _SMALL_GRAM), _LARGEST_GRAM)
+
     def quadratic(self, params: Floats, penalty: Penalty) -> Quadratic:
         """Return the quadratic model in its cheapest form.
 
@@ -265,7 +269,7 @@ class WorkingSet:
         if not len(places):
             return GramQuadratic(np.zeros((0, 0)))
         eta = self.linear_predictor(params)
-        suits_gram = len(places) <= min(max(2 * len(self.rows.y), _SMALL_GRAM), _LARGEST_GRAM)
+        suits_gram = self.suits_gram
         if isinstance(penalty, GroupLasso) and (suits_gram or not self._suits_dual(penalty)):
             require_dense(len(places), "Use larger lambdas, or a larger l1_ratio.")
             return GroupQuadratic(self._gram(eta), penalty.groups)

@@ -41,12 +41,16 @@ class Screen:
         The columns at `known` have the scores `known_scores`.
         """
         scaled = residuals * self._inverse_root_weights
-        scores, remainder_norms = self._predict_scores(scaled)
-        upper_bounds = np.multiply.outer(remainder_norms, self._columns.norms)
-        upper_bounds += np.abs(scores)
         unknown = self._varying.copy()
         unknown[known] = False
-        doubtful = unknown & ~(upper_bounds < limits).all(axis=0)
+        if self._n_references:
+            scores, remainder_norms = self._predict_scores(scaled)
+            upper_bounds = np.multiply.outer(remainder_norms, self._columns.norms)
+            upper_bounds += np.abs(scores)
+            doubtful = unknown & ~(upper_bounds < limits).all(axis=0)
+        else:
+            scores = np.zeros((len(residuals), len(unknown)))
+            doubtful = unknown
         too_many = np.count_nonzero(doubtful) > _MOST_DOUBTFUL * np.count_nonzero(unknown)
         makes_reference = too_many or not self._n_references
         positions = np.flatnonzero(unknown if makes_reference else doubtful)
