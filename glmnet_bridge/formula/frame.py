@@ -122,7 +122,7 @@ class Recipe:
             response = self._with_classes(response, gather)
         else:
             response = response._replace(classes=like.classes)
-        factors = {each.name: learner.predictor(each) for each in plan.factors}
+        factors = learner.predictors()
         offsets = tuple(map(learner.numbers, plan.offsets))
         for offset in offsets:
             if offset.width > 1:
@@ -135,7 +135,7 @@ class Recipe:
         groupings = learner.groupings(plan)
         n_levels = {name: len(each.cells) for name, each in groupings.items()}
         layout = with_random(layout, plan.random, factors, n_levels)
-        read = set(plan.columns)
+        read = set(plan.columns if self.fills else ())
         fills = {name: fill for name, fill in self.fills.items() if read & {name, fill.indicator}}
         return DesignSpec(
             formula=plan.formula,

@@ -341,11 +341,16 @@ class DesignSpec:
     def factor_values(self, rows: Rows, any_size: bool = False) -> dict[str, Array]:
         if AS_BASE in rows.source.arguments:
             rows.unseen = {}
+        columns = rows.source.columns
+        plain = rows.plain if rows.n else frozenset()
         values = {
-            name: factor.values(rows, self.constants, any_size)
+            name: columns[name].values
+            if name in plain and factor.levels is None and factor.width == 1
+            else factor.values(rows, self.constants, any_size)
             for name, factor in self.factors.items()
         }
-        return values | self._grouping_codes(rows)
+        values.update(self._grouping_codes(rows))
+        return values
 
     def _grouping_codes(self, rows: Rows) -> dict[str, Array]:
         values = {

@@ -32,9 +32,9 @@ class ByName:
         cls, argument: str, numbers: ByCoefficient, default: float, spec: DesignSpec
     ) -> "ByName":
         """Return one number, numbers by name, or one for each slope, checked against the design."""
-        names = spec.slope_names
         if numbers is None or isinstance(numbers, Real):
             return cls(default if numbers is None else number(argument, numbers), {})
+        names = spec.slope_names
         if not isinstance(numbers, Mapping | pd.Series):
             values = np.asarray(numbers, dtype=object)
             if values.shape != (len(names),):

@@ -41,7 +41,7 @@ def absorbed_calls(
 
 def with_strata(plan: Plan) -> Plan:
     """Turn the terms that are strata() into one grouping, whose sets cross all their columns."""
-    found = {each.name: each.columns for each in plan.factors if _is_strata(each)}
+    found = {each.name: each.columns for each in plan.computed_factors if _is_strata(each)}
     if not found:
         return plan
     name = " + ".join(found)

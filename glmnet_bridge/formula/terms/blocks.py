@@ -59,9 +59,6 @@ class BlockValues:
         self._codes: dict[object, Array] = {}
         self._scores: dict[tuple[str, bytes], Array] = {}
 
-    def dense(self, block: Block) -> DenseColumn:
-        return DenseColumn(block.positions, self._product(block))
-
     def dense_columns(self, blocks: Sequence[Block]) -> list[DenseColumn]:
         """Return the columns of blocks that are not coded, of which there may be thousands."""
         values = self._values

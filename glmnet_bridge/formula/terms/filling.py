@@ -85,6 +85,8 @@ def offer_indicators(table: Table, formulas: str) -> tuple[str, ...]:
 
     A fitted model's formula includes its indicators, so this lets that formula be fitted again.
     """
+    if not formulas:
+        return ()
     offered = {indicator_of(name): name for name in table.names if indicator_of(name) in formulas}
     offered = {indicator: name for indicator, name in offered.items() if indicator not in table}
     for indicator, name in offered.items():

@@ -448,7 +448,7 @@ def assemble(
 ) -> Design:
     """Make the design from each factor's numbers or codes."""
     block_values = BlockValues(values, rows, any_size)
-    dense = [block_values.dense(block) for block in layout.blocks if block.coded is None]
+    dense = block_values.dense_columns([block for block in layout.blocks if block.coded is None])
     coded = [block_values.coded(block) for block in layout.blocks if block.coded is not None]
     for term in layout.grouped:
         coded += _random_blocks(term, values, rows) if term.positions else []

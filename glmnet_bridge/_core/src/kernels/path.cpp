@@ -17,6 +17,7 @@ namespace {
 
 constexpr int kPast = 3;                  // solutions that are extrapolated
 constexpr Index kPanel = 20;              // coordinates that join the factor at a time
+constexpr Index kFewestScreened = 32;     // columns; with no more left out, screening costs more than it saves
 constexpr double kArmijo = 0.1;           // these two are as in solvers/proximal.py
 constexpr int kTrials = 40;
 constexpr double kMostLeft = 0.003;       // of the tolerance, after the last step
@@ -164,7 +165,11 @@ private:
     // Keep the columns in use, and the few that are nearest to entering. Correlated columns crowd
     // just below the threshold, though few of them will enter, hence the quota.
     void choose_working_set(double lambda) {
-        if (Loss::kHoldsEveryColumn) return;
+        if (p_ - places_.size() <= kFewestScreened) {
+            for (Index j = 0; j < p_; ++j)
+                if (!is_inside_[j]) admit(j);
+            return;
+        }
         double cutoff = 0.75 * lambda;
         list_candidates(cutoff);
         entries_.clear();

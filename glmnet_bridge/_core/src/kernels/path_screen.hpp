@@ -17,7 +17,7 @@ class Screen {
 public:
     Screen(const PathProblem& problem, const PathRows& rows)
         : problem_(problem), rows_(rows), n_(rows.design->n_rows), p_(problem.n_columns),
-          most_references_(lesser(kMostReferences, n_ / 8 + 2)) {}
+          most_references_(lesser(kMostReferences, lesser(n_ / 8, p_ / 32) + 2)) {}
 
     // Fill `scores`, by output and column. They are exact unless surely within lambda l1 of zero, or
     // the column `is_known`. Output k's residuals begin at k * pitch. Returns the values read.
