@@ -77,6 +77,7 @@ class PathDescent:
     """
 
     _working_set_class = WorkingSet
+    params: Floats
     evaluation: PathEvaluation
 
     def __init__(

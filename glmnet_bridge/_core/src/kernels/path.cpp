@@ -20,7 +20,7 @@ constexpr Index kPanel = 20;              // coordinates that join the factor at
 constexpr Index kFewestScreened = 32;     // columns; with no more left out, screening costs more than it saves
 constexpr double kArmijo = 0.1;           // these two are as in solvers/proximal.py
 constexpr int kTrials = 40;
-constexpr double kMostLeft = 0.003;       // of the tolerance, after the last step
+constexpr double kMostLeft = 0.001;       // of the tolerance, after the last step
 constexpr double kResolved = 1e-7;        // as in solvers/line_search.py
 constexpr double kWarmStartRatio = 0.6;   // as in fitting/path/trace.py
 constexpr double kWorkInAStretch = 1e9;   // multiplications, after which Ctrl-C may be heard
@@ -124,6 +124,7 @@ private:
         choose_working_set(lambda);
         lambda_ = lambda;
         n_steps_here_ = 0;
+        ++age_;
         if (n_past_ > 1 && !step_by_extrapolation()) return false;
         do {
             if (!converge()) return false;
@@ -292,12 +293,14 @@ private:
             });
             if (!factor_free_coordinates()) return false;
             minimise_model();
-            if (last_promised > 0 && !is_fresh_) rate_ = std::fmin(promised_ / last_promised, 1.0);
+            if (last_promised > 0 && !is_fresh_) drift_ = promised_ / last_promised / square(age_);
             last_promised = promised_;
-            // The last step is not evaluated, so with an old curvature what it leaves must be small too.
+            // The last step is not evaluated, so what it leaves must be small too. That share of the
+            // gap grows as the square of the curvature's age.
+            const double left = promised_ * std::fmin(drift_ * square(age_), 1.0);
             const double tolerance = problem_.tol * std::fmax(deviance_ + lambda_ * penalty, problem_.floor);
             const bool is_close = promised_ <= tolerance;
-            if (is_close && rate_ * promised_ <= kMostLeft * tolerance) return true;
+            if (is_close && left <= kMostLeft * tolerance) return true;
             if (n_steps == problem_.maxiter) return is_close;
 
             const bool was_fresh = is_fresh_;
@@ -379,7 +382,7 @@ private:
         fixed_lambda_ = lambda_;
         fixed_curvature_ = loss_.total_curvature();
         wasted_ = 0;
-        rate_ = 0;
+        age_ = 1;
         is_fresh_ = true;
     }
 
@@ -500,7 +503,8 @@ private:
     double past_lambdas_[kPast] = {};
     int n_past_ = 0;
     double fixed_lambda_ = 0, fixed_curvature_ = 0;  // when the curvature was last taken
-    double rate_ = 0;  // the share of the gap to the optimum that a step lately left
+    Index age_ = 1;        // the lambdas that the curvature has served
+    double drift_ = 1e-3;  // the share of the gap that a step lately left, over the square of the age
     Index n_steps_here_ = 0;
     double wasted_ = 0, work_ = 0;  // in multiplications
     bool is_fresh_ = false, is_stuck_ = false;
