@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
 from glmnet_bridge._core import native
-from glmnet_bridge.fitting.path import compiled
+from glmnet_bridge.fitting.path import compiled, descent
 from glmnet_bridge.fitting.path.descent import PathDescent
 from glmnet_bridge.linalg.design import Design
 
@@ -110,3 +110,15 @@ def test_the_binding_refuses_what_would_be_out_of_bounds():
     ):
         with pytest.raises(ValueError, match=r"range|shape"):
             call()
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_extrapolation_in_the_general_descent_changes_only_the_speed(
+    family, use_general_descent, monkeypatch
+):
+    data = table(400, 60)
+    options = {"family": family, "n_lambdas": 30, "lambda_min_ratio": 0.02, "tol": 1e-14}
+    expected = gb.fit_path(f"{family} ~ g + x", data, **options)
+    use_general_descent()
+    monkeypatch.setattr(descent, "_ROWS_WORTH_EXTRAPOLATING", 0)
+    assert_same(gb.fit_path(f"{family} ~ g + x", data, **options), expected)

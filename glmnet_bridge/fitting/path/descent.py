@@ -33,6 +33,7 @@ from glmnet_bridge.solvers.line_search import Point
 from glmnet_bridge.solvers.proximal import ProximalNewton
 
 _N_EXTRAPOLATED = 3  # solutions
+_ROWS_WORTH_EXTRAPOLATING = 5000  # with fewer, an evaluation costs no more than Python's arithmetic
 
 
 class LambdaSolution(NamedTuple):
@@ -140,7 +141,8 @@ class PathDescent:
         about it has the score ŝ + G (β̂ - β) at the present β.
         """
         working_set = self.working_set
-        if len(self._past) < 2 or not working_set.suits_gram:
+        is_tall = len(self.rows.y) >= _ROWS_WORTH_EXTRAPOLATING
+        if len(self._past) < 2 or not (is_tall and working_set.suits_gram):
             return
         lambdas = [past.lam for past in self._past]
         weights = [

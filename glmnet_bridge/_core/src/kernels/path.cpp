@@ -273,7 +273,7 @@ private:
             c.face(score - lambda_ * c.l2 * point, lambda_);
             c.shift = point - c.point;
         });
-        if (!factor_free_coordinates()) return false;
+        if (!factor_free_coordinates(false)) return false;
         minimise_model();
         evaluate(1);
         if (trial_deviance_ + penalty_change(1) <= deviance_) accept();
@@ -285,13 +285,14 @@ private:
 
     bool converge() {
         double last_promised = 0;
+        bool one_at_a_time = false;
         for (Index n_steps = 0;; ++n_steps) {
             double penalty = 0;
             for_each_coordinate([&](Coordinate& c) {
                 c.face(c.score - lambda_ * c.l2 * c.point, lambda_);
                 penalty += c.penalty(c.point);
             });
-            if (!factor_free_coordinates()) return false;
+            if (!factor_free_coordinates(one_at_a_time)) return false;
             minimise_model();
             if (last_promised > 0 && !is_fresh_) drift_ = promised_ / last_promised / square(age_);
             last_promised = promised_;
@@ -300,8 +301,13 @@ private:
             const double left = promised_ * std::fmin(drift_ * square(age_), 1.0);
             const double tolerance = problem_.tol * std::fmax(deviance_ + lambda_ * penalty, problem_.floor);
             const bool is_close = promised_ <= tolerance;
+            if (is_close && largest_gain_held_back() > tolerance) {
+                if (one_at_a_time) return false;
+                one_at_a_time = true;
+                continue;
+            }
             if (is_close && left <= kMostLeft * tolerance) return true;
-            if (n_steps == problem_.maxiter) return is_close;
+            if (n_steps >= problem_.maxiter) return is_close;
 
             const bool was_fresh = is_fresh_;
             const double size = search_line();
@@ -311,6 +317,18 @@ private:
             if (++n_steps_here_ > 1) wasted_ += step_cost();
             if (size < 1 || wasted_ > refresh_cost() || n_steps_here_ % 20 == 0) refresh_curvature();
         }
+    }
+
+    // Among nearly collinear columns, a step may push a coordinate against the kink that its own
+    // gradient leads away from. Returns about the most that one of those would gain alone.
+    double largest_gain_held_back() const {
+        double largest = 0;
+        for_each_coordinate([&](Coordinate& c) {
+            const bool may_move = c.gradient > 0 ? c.target < c.high : c.target > c.low;
+            if (c.is_factored || !may_move) return;
+            largest = std::fmax(largest, square(c.gradient) / (loss_.total_curvature() + lambda_ * c.l2));
+        });
+        return largest;
     }
 
     // In multiplications that wait for memory. Those of a refresh do not, and count for a quarter.
@@ -393,8 +411,8 @@ private:
     }
 
     // Bring the factor into line with the coordinates that are free. Returns whether they fit in it.
-    bool factor_free_coordinates() {
-        limit_entrants();
+    bool factor_free_coordinates(bool one_at_a_time) {
+        limit_entrants(one_at_a_time);
         for (Index a = free_.size() - 1; a >= 0; --a)
             if (!coordinates_[free_[a]].is_free) hold(a);
         // Entrants come last, where they are cheap to remove, as many will be.
@@ -421,14 +439,14 @@ private:
 
     // After a long stride far more coordinates violate their conditions than will enter. So only
     // the worst are freed at once.
-    void limit_entrants() {
+    void limit_entrants(bool one_at_a_time) {
         entries_.clear();
         Index n_staying = 0;
         for_each_coordinate([&](Coordinate& c) {
             if (c.is_entering()) entries_.push(std::fabs(c.gradient) / c.l1);
             else n_staying += c.is_free;
         });
-        const Index quota = 16 + n_staying / 2;
+        const Index quota = one_at_a_time ? 0 : 16 + n_staying / 2;
         if (entries_.size() <= quota) return;
         const double cutoff = ranked(entries_, quota);
         for_each_coordinate([&](Coordinate& c) {
