@@ -8,7 +8,7 @@ Let sⱼ = -½ ∂D/∂βⱼ be the score. By the optimality (KKT) conditions a 
 only while |sⱼ| ≤ λ l1ⱼ, so we call |sⱼ| / l1ⱼ its *entry λ*. Most coefficients are zero, and so:
 
 1. guess from the previous solution's scores which can enter: these are the working set;
-2. solve in the working set by proximal Newton, starting from an extrapolation of the last solutions;
+2. solve in the working set by proximal Newton, from an extrapolation of the last solutions;
 3. check the KKT conditions outside it, admit whatever violates them, and go back to 2.
 
 Under a group lasso, |·| is the norm over a group, whose coordinates share their entry λ. The guess
@@ -47,7 +47,7 @@ class LambdaSolution(NamedTuple):
 
 
 class _Solved(NamedTuple):
-    """A point near the solution at `lam`, with its scores, which are NaN outside the working set."""
+    """A point near the solution at `lam`, and its scores, which are NaN outside the working set."""
 
     lam: float
     coefs: Floats
