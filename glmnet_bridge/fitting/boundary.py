@@ -71,9 +71,6 @@ class Barrier:
     height: float
     compiled = None
 
-    def given_sizes(self, sizes: Floats | None) -> "Barrier":
-        return self
-
     def given_response(self, response: Response) -> "Barrier":
         return self
 

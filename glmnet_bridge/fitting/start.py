@@ -119,9 +119,6 @@ class _Infeasibility:
     high: float
     compiled = None
 
-    def given_sizes(self, sizes: Floats | None) -> "_Infeasibility":
-        return self
-
     def given_response(self, response: Response) -> "_Infeasibility":
         return self
 

@@ -55,9 +55,6 @@ class Loss(Protocol):
     def compiled(self) -> native.Likelihood | None:
         """The core's twin of this loss, if it has one."""
 
-    def given_sizes(self, sizes: Floats | None) -> "Loss":
-        """Return the loss of rows that have these `Response.sizes`."""
-
     def given_response(self, response: Response) -> "Loss":
         """Return the loss of some rows, if it reads more of them than `y` and the weights."""
 

@@ -168,9 +168,6 @@ CONFLICTS: tuple[Conflict, ...] = (
         "tests allow for that. Leave reml= out.",
     ),
     # Other families of a time to an event
-    _never(
-        Feature.ELASTIC_NET, Feature.TIME_TO_EVENT, "A path of Surv() needs family='cox'."
-    )._replace(only_with=Feature.DISPERSION_PREDICTOR),
     *(
         _never(Feature.TIME_TO_EVENT, each, f"The {{family}} family cannot take {reason}")
         for each, reason in _BESIDE_CENSORING.items()

@@ -95,8 +95,7 @@ class PathRows:
         columns = eta[0] if len(eta) == 1 else eta.T
         loss = self.likelihood.row_loss
         if loss is not None:
-            if self.response.sizes is not None:
-                loss = loss.given_sizes(self.response.sizes[at])
+            loss = loss.given_response(self.response.take(at))
             return loss.row_terms(self.y[at], columns, self.weights[at], kind)
         deviance, score, curvature = self.likelihood.evaluate(columns, self.response.take(at), kind)
         return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])
@@ -114,7 +113,7 @@ class PathRows:
 
     def starts(self) -> list[Floats]:
         """Return intercepts to start from, of which the first that is feasible will do."""
-        sums = self.family.response_sums(self.y, self.weights)
+        sums = self.family.given_response(self.response).response_sums(self.y, self.weights)
         level = self.family.starting_eta(Totals(len(self.y), 1.0, sums))
         if self.offset is None:
             return [level]
