@@ -196,7 +196,7 @@ class ModelFrame:
     n_missing: int
     n_zero_weight: int
     source: Source
-    _values: dict[str, Array] = field(repr=False)
+    _values: Mapping[str, Array] = field(repr=False)
     cluster: Indices | None = None
     other_clusters: Indices | None = None
     strata: Indices | None = None
@@ -467,7 +467,7 @@ def _as_counted(rows: Rows, response: ResponseSpec, constants: Mapping[str, obje
 def _require_rows(rows: Rows) -> None:
     if rows.n:
         return
-    columns = rows.source.columns | rows.source.arguments
+    columns = {**rows.source.columns, **rows.source.arguments}
     masks = {name: column.missing() for name, column in columns.items()}
     gaps = {name: int(mask.sum()) for name, mask in masks.items() if mask is not None}
     worst = sorted(gaps, key=gaps.__getitem__, reverse=True)

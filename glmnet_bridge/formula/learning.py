@@ -10,7 +10,6 @@ and returns the findings. Those are merged here.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 from glmnet_bridge._typing import Label
@@ -25,7 +24,7 @@ from glmnet_bridge.formula.data.levels import (
 )
 from glmnet_bridge.formula.data.rows import Gather, Rows
 from glmnet_bridge.formula.data.times import UnknownMeaningError
-from glmnet_bridge.formula.data.wide import records
+from glmnet_bridge.formula.data.wide import outside_runs
 from glmnet_bridge.formula.data.zones import zone_name
 from glmnet_bridge.formula.evaluate.evaluation import Evaluator
 from glmnet_bridge.formula.evaluate.transforms import Finding, State
@@ -85,8 +84,9 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
 def _describe_partition(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Contents]]:
     """Count one partition's rows and observations, and describe each column that is read."""
     contents = dict.fromkeys(plan.columns, _PLAIN["float"])
-    numbers = rows.plain - plan.factor_columns if plan.factor_columns else rows.plain
-    for name in filterfalse(numbers.__contains__, plan.columns):
+    # The columns in runs are plain floats, unless the formula makes factors of them.
+    outside = outside_runs(rows.source.columns)
+    for name in filter({*outside, *plan.factor_columns}.__contains__, plan.columns):
         column = rows.source.columns[name]
         is_factor = column.dtype in CATEGORICAL or name in plan.factor_columns
         contents[name] = _describe(name, column, partial(rows.coded, name) if is_factor else None)
@@ -174,13 +174,12 @@ class Learner:
     def predictors(self) -> dict[str, Factor]:
         """Learn the factors of the terms."""
         factors = _as_numbers(self._plan)[0].copy()
-        computed = {expression.name for expression in self._plan.computed_factors}
-        for expression in self._plan.factors:
-            if expression.name in self._others or expression.name in computed:
-                factors[expression.name] = self.predictor(expression)
+        to_learn = {*self._others, *(each.name for each in self._plan.computed_factors)}
+        for name in filter(to_learn.__contains__, tuple(factors)):
+            factors[name] = self._predictor(factors[name].expression)
         return factors
 
-    def predictor(self, expression: Expression) -> Factor:
+    def _predictor(self, expression: Expression) -> Factor:
         """Learn a factor of the terms, with its levels and contrast if it is categorical."""
         factor, contents = self._compute(expression)
         if contents.used is None or not (
@@ -253,9 +252,10 @@ class Learner:
         alone: dict[str, tuple[Label, ...]] = {}  # used as a factor: its levels, reference first
         stepwise: set[str] = set()  # feeds some categorical factor
         computed: set[str] = set()  # is used as a number, or goes through a function
-        for factor in factors.values():
-            if factor.levels is None and factor.expression.bare and not self._plan.factor_columns:
-                continue  # it could matter only to a column that is also a factor
+        # A float column that stands alone matters here only if it is a factor elsewhere.
+        plan = self._plan
+        telling = {*self._others, *plan.factor_columns, *(f.name for f in plan.computed_factors)}
+        for factor in map(factors.__getitem__, filter(telling.__contains__, factors)):
             expression = factor.expression
             levels = factor.levels
             if levels is not None:
@@ -346,13 +346,9 @@ class Learner:
 @lru_cache(maxsize=8)
 def _as_numbers(plan: Plan) -> tuple[dict[str, Factor], dict[str, Variable]]:
     """Return the factors and the variables as they are if each is just a column of floats."""
-    factors = records(Factor, plan.factors, *map(repeat, Factor._field_defaults.values()))
-    like = Variable("", "numeric", "float", zone="")
-    variables = records(Variable, plan.columns, *map(repeat, like[1:]))
-    return (
-        dict(zip([expression.name for expression in plan.factors], factors, strict=True)),
-        dict(zip(plan.columns, variables, strict=True)),
-    )
+    factors = {expression.name: Factor(expression) for expression in plan.factors}
+    variables = {name: Variable(name, "numeric", "float", zone="") for name in plan.columns}
+    return factors, variables
 
 
 def _observe(

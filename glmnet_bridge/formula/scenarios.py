@@ -28,7 +28,7 @@ class Scenario:
 
     spec: DesignSpec
     source: Source
-    values: dict[str, Array]
+    values: Mapping[str, Array]
     offset: Floats | None
 
     @classmethod
@@ -155,7 +155,7 @@ class Scenario:
     def evaluate(self, factor: Factor, name: str, at: Indices, column: Column) -> Floats:
         """Return a factor's columns on some rows, with a variable replaced."""
         source = self.source.take(at)
-        rows = Rows(replace(source, columns=source.columns | {name: column}))
+        rows = Rows(replace(source, columns={**source.columns, name: column}))
         return factor.values(rows, self.spec.constants, any_size=True).reshape(len(at), -1) * 1.0
 
     def probe(self, factor: Factor, name: str, at: Indices, numbers: Floats) -> Floats:
@@ -230,12 +230,12 @@ class Scenario:
         readers = self.readers(name)
         spec.require_row_wise(readers.values())
         named = dict.fromkeys(self._arguments(name), column)
-        columns = self.source.columns | {name: column}
+        columns = {**self.source.columns, name: column}
         arguments = self.source.arguments | named
         rows = Rows(replace(self.source, columns=columns, arguments=arguments))
         changed = {key: each.values(rows, spec.constants, True) for key, each in readers.items()}
         offset = spec.offset_of(rows) if self.feeds_offset(name) else self.offset
-        return Scenario(spec, rows.source, self.values | changed, offset)
+        return Scenario(spec, rows.source, {**self.values, **changed}, offset)
 
 
 def _reference_of(factor: Factor) -> Label:

@@ -1,9 +1,9 @@
 """All that a formula learnt from its training rows, as plain data."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, filterfalse, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from glmnet_bridge.formula.data.levels import MISSING
 from glmnet_bridge.formula.data.rows import Rows, complete_rows, numeric_argument
 from glmnet_bridge.formula.data.sampling import is_survey
 from glmnet_bridge.formula.data.tables import Source, Table
+from glmnet_bridge.formula.data.wide import WithRuns
 from glmnet_bridge.formula.syntax.exposure import count_summands, divisors, reads_exposure
 from glmnet_bridge.formula.syntax.plan import columns_of
 from glmnet_bridge.formula.syntax.predictors import MEAN
@@ -338,19 +339,19 @@ class DesignSpec:
         rows = complete_rows(source, "raise")
         return assemble(self.layout, self.factor_values(rows, True), rows, any_size=True)
 
-    def factor_values(self, rows: Rows, any_size: bool = False) -> dict[str, Array]:
+    def factor_values(self, rows: Rows, any_size: bool = False) -> Mapping[str, Array]:
         if AS_BASE in rows.source.arguments:
             rows.unseen = {}
         columns = rows.source.columns
-        plain = rows.plain if rows.n else frozenset()
+        in_runs = columns.plain if isinstance(columns, WithRuns) and rows.n else frozenset()
         values = {
-            name: columns[name].values
-            if name in plain and factor.levels is None and factor.width == 1
-            else factor.values(rows, self.constants, any_size)
-            for name, factor in self.factors.items()
+            name: self.factors[name].values(rows, self.constants, any_size)
+            for name in filterfalse(in_runs.__contains__, self.factors)
         }
-        values.update(self._grouping_codes(rows))
-        return values
+        codes = self._grouping_codes(rows)
+        if isinstance(columns, WithRuns) and in_runs:
+            return WithRuns([*self.factors, *codes], columns.runs, values | codes, np.asarray)
+        return values | codes
 
     def _grouping_codes(self, rows: Rows) -> dict[str, Array]:
         values = {

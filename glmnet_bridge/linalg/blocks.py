@@ -5,6 +5,9 @@ bool or any integer, in native byte order.
 """
 
 import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +21,56 @@ class DenseColumn(NamedTuple):
 
     position: int
     values: Array | None
+
+
+class DenseRun(NamedTuple):
+    """Numeric columns at consecutive positions from `position`, as the rows of a matrix."""
+
+    position: int
+    values: Array
+
+
+class DenseColumns(Sequence[DenseColumn]):
+    """Numeric columns in order of position, of which many are held together in runs."""
+
+    def __init__(self, pieces: Iterable[DenseColumn | DenseRun]) -> None:
+        self.pieces = sorted(pieces, key=lambda piece: piece.position)
+        widths = [len(piece.values) if isinstance(piece, DenseRun) else 1 for piece in self.pieces]
+        self._firsts = [0, *accumulate(widths)]
+        shifts = np.subtract([piece.position for piece in self.pieces], self._firsts[:-1])
+        self.positions: Indices = np.arange(len(self)) + np.repeat(shifts, widths)
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def __iter__(self) -> Iterator[DenseColumn]:
+        for piece in self.pieces:
+            if isinstance(piece, DenseRun):
+                yield from map(DenseColumn, count(piece.position), piece.values)
+            else:
+                yield piece
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return list(self)[at]
+        at = range(len(self))[at]
+        number = bisect_right(self._firsts, at) - 1
+        piece = self.pieces[number]
+        if isinstance(piece, DenseColumn):
+            return piece
+        within = at - self._firsts[number]
+        return DenseColumn(piece.position + within, piece.values[within])
+
+
+def pieces_of(dense: Sequence[DenseColumn]) -> Sequence[DenseColumn | DenseRun]:
+    """Return some columns with their runs, if they have any, left whole."""
+    return dense.pieces if isinstance(dense, DenseColumns) else dense
+
+
+def positions_of(dense: Sequence[DenseColumn]) -> Indices:
+    if isinstance(dense, DenseColumns):
+        return dense.positions
+    return np.array([column.position for column in dense], dtype=np.int64)
 
 
 class CodedBlock(NamedTuple):

@@ -18,7 +18,13 @@ import numpy as np
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, SplineBlock
+from glmnet_bridge.linalg.blocks import (
+    CodedBlock,
+    DenseColumn,
+    SplineBlock,
+    pieces_of,
+    positions_of,
+)
 from glmnet_bridge.linalg.bsplines import ORDER
 from glmnet_bridge.linalg.covariance import Covariance, DenseCovariance
 from glmnet_bridge.linalg.information import DenseInformation, Information, SchurInformation
@@ -73,7 +79,7 @@ class Design:
         self.owners = owners
         self._designs_by_owner: dict[tuple[int, ...], Design] = {}
         n_derived = 0 if basis is None else len(basis.replaced)
-        self.dense_positions = np.array([column.position for column in dense], dtype=np.int64)
+        self.dense_positions = positions_of(dense)
         self.slots = SlotMap.of(n_columns, self.dense_positions, coded, splines, n_derived)
         shift = np.zeros(len(dense) + n_derived)
         derived = None
@@ -87,7 +93,7 @@ class Design:
         self.n_dense_slots = len(shift)
         self.native = native.Design(
             n_rows,
-            [column.values for column in dense],
+            [piece.values for piece in pieces_of(dense)],
             [(block.codes, block.n_cells, block.multiplier) for block in coded],
             [
                 (_margins(spline), spline.codes, spline.n_cells, spline.multiplier)

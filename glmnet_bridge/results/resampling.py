@@ -189,7 +189,7 @@ def _with_repeats_apart(frame: ModelFrame, repeats: Indices) -> ModelFrame:
 
     source = replace(
         frame.source,
-        columns=relabelled(frame.source.columns, _label_columns(frame)),
+        columns=relabelled(dict(frame.source.columns), _label_columns(frame)),
         arguments=relabelled(frame.source.arguments, {SUBJECT.name}),
     )
     return replace(frame, source=source)

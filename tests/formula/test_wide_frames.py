@@ -1,14 +1,16 @@
 """A wide frame is read in blocks, and must give what reading it column by column does."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import glmnet_bridge as gb
 from glmnet_bridge.formula import build_frame
 from glmnet_bridge.formula.data import tables
-from glmnet_bridge.formula.data.wide import plain_names
+from glmnet_bridge.formula.data.wide import WithRuns
 
 
 @pytest.fixture
@@ -20,6 +22,7 @@ def data():
     frame.loc[5, "x7"] = np.nan
     frame.insert(120, "g", rng.choice(list("pq"), 30))
     frame.insert(240, "y", rng.normal(size=30))
+    frame["w"] = np.arange(30.0)
     return frame.astype({"x340": "float32", "x341": int})
 
 
@@ -31,16 +34,18 @@ def read(formula, data, **options):
     ("formula", "options"),
     [
         ("y ~ .", {}),
+        ("x8 ~ . - x100", {}),
+        ("y ~ . + offset(x119) - x119", {"weights": "w"}),
         ("y ~ . - x3 + C(x3) + x1:x2 + I(x9 > 0) + offset(x10)", {}),
         ("y ~ .", {"missing": "level"}),
     ],
 )
 def test_blocks_give_the_same_model(data, formula, options, monkeypatch):
     found = read(formula, data, **options)
-    assert options or len(plain_names(found.source.columns)) > 300
+    assert options or len(found.source.columns.plain) > 200
     monkeypatch.setattr(tables, "SHORTEST_RUN", 1000)
     expected = read(formula, data, **options)
-    assert not plain_names(expected.source.columns)
+    assert not isinstance(expected.source.columns, WithRuns)
     assert list(found.spec.inputs.items()) == list(expected.spec.inputs.items())
     assert found.spec.column_names == expected.spec.column_names
     assert found.n_missing == expected.n_missing
@@ -61,3 +66,31 @@ def test_later_edits_do_not_reach_a_block(data):
     data.iloc[:, 10:110] = 0.0
     data.loc[0, "x200"] = 99.0
     assert_array_equal(frame.design.to_dense(), before)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_path_on_blocks_is_that_of_a_matrix_and_can_be_used(order, tmp_path):
+    rng = np.random.default_rng(1)
+    x = np.array(rng.normal(size=(40, 250)), order=order)
+    x[3, 110] = np.nan
+    frame = pd.DataFrame(x, copy=False).add_prefix("x")
+    frame = frame.assign(y=x[:, 0] + rng.normal(size=40), g=rng.choice(list("pq"), 40))
+    options = {"family": "gaussian", "n_lambdas": 6, "folds": 3}
+    path = gb.fit_path("y ~ .", frame, **options)
+    expected = gb.fit_path("y ~ g + x", {"x": x, "y": frame.y, "g": frame.g}, **options)
+    assert_allclose(path.params, expected.params, atol=1e-9)
+    assert_allclose(path.table["cv_deviance"], expected.table["cv_deviance"])
+    fit = path.at(path.lambdas[3])
+    fit.save(tmp_path / "fit")
+    for other in (gb.load(tmp_path / "fit", data=frame), pickle.loads(pickle.dumps(fit))):
+        assert_allclose(other.predict(frame).dropna(), fit.predict())
+    assert_allclose(fit.effects("x0")["estimate"], fit.params["x0"])
+
+
+def test_a_glm_on_blocks_is_least_squares():
+    rng = np.random.default_rng(2)
+    frame = pd.DataFrame(rng.normal(size=(200, 121))).add_prefix("x")
+    fit = gb.fit("x0 ~ .", frame, family="gaussian")
+    x = np.c_[np.ones(200), frame.iloc[:, 1:]]
+    assert_allclose(fit.params, np.linalg.lstsq(x, frame.x0, rcond=None)[0], atol=1e-10)
+    assert_allclose(fit.predict(frame), fit.predict())

@@ -21,7 +21,7 @@ import numpy as np
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.linalg.basis import Basis
-from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, DenseColumns, DenseRun, pieces_of
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.differences import centred_within, varies_within
 from glmnet_bridge.linalg.slots import SlotMap
@@ -251,17 +251,20 @@ def packed(design: Design) -> Design:
     """
 
     def is_scattered(values: Array | None) -> bool:
-        return values is not None and (len(values) > design.n_rows or not values.flags.contiguous)
+        if values is None:
+            return False
+        return values.shape[-1] > design.n_rows or values.strides[-1] != values.itemsize
 
-    def pack(column: DenseColumn) -> DenseColumn:
-        if column.values is None or not is_scattered(column.values):
-            return column
-        return DenseColumn(column.position, np.ascontiguousarray(design.used(column.values)))
+    def pack(piece: DenseColumn | DenseRun) -> DenseColumn | DenseRun:
+        if piece.values is None or not is_scattered(piece.values):
+            return piece
+        return piece._replace(values=np.ascontiguousarray(design.used(piece.values.T).T))
 
-    if not any(is_scattered(column.values) for column in design.dense):
+    pieces = pieces_of(design.dense)
+    if not any(is_scattered(piece.values) for piece in pieces):
         return design
-    map_columns = parallel_map if len(design.chunks) > 1 else map
-    dense = list(map_columns(pack, design.dense))
+    map_pieces = parallel_map if len(design.chunks) > 1 else map
+    dense = DenseColumns(map_pieces(pack, pieces))
     return Design(design.n_rows, design.n_columns, dense, design.coded, design.rows)
 
 

@@ -21,7 +21,7 @@ from glmnet_bridge.fitting.boundary import has_edges
 from glmnet_bridge.fitting.path.descent import PathDescent
 from glmnet_bridge.fitting.path.options import PathOptions
 from glmnet_bridge.fitting.path.stretch import Stretch
-from glmnet_bridge.linalg.blocks import DenseColumn
+from glmnet_bridge.linalg.blocks import DenseColumn, DenseColumns, pieces_of
 from glmnet_bridge.linalg.design import Design
 
 _MOST_FREE = 2500  # coordinates, whose Cholesky factor the core keeps
@@ -56,8 +56,7 @@ def for_core(design: Design, family: Family, options: PathOptions) -> Design:
         return design
     positions = np.concatenate([block.positions for block in design.coded])
     stored = np.ascontiguousarray(design.select(positions).to_dense().T)
-    dense = [*design.dense, *map(DenseColumn, positions.tolist(), stored)]
-    dense.sort(key=lambda column: column.position)
+    dense = DenseColumns([*pieces_of(design.dense), *map(DenseColumn, positions.tolist(), stored)])
     return Design(design.n_rows, design.n_columns, dense, [], design.rows)
 
 

@@ -1,7 +1,6 @@
 """The one mask that says which rows are used, and the checks on the numbers in them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula.data.arguments import RowArgument
 from glmnet_bridge.formula.data.columns import CODED, Column
 from glmnet_bridge.formula.data.tables import Source
-from glmnet_bridge.formula.data.wide import LARGEST, SMALLEST, plain_names
+from glmnet_bridge.formula.data.wide import LARGEST, SMALLEST, outside_runs
 from glmnet_bridge.linalg.threads import parallel_map
 
 _WORTH_A_THREAD = 100_000  # rows
@@ -42,8 +41,7 @@ class Rows:
         self.n = len(source.index) if kept is None else len(kept)
         self.n_missing = 0
         self.n_zero_weight = 0
-        self.plain = plain_names(source.columns)  # floats that were checked as a block
-        self.ordinary: set[str] = set()  # other columns known to be finite and of a workable size
+        self.ordinary: set[str] = set()  # columns known to be finite and of a workable size
         self.computed: dict[object, Any] = {}  # shared by learning and building
         #: If levels that a factor has not seen are to pass as its reference, where each had them.
         self.unseen: dict[str, Mask] | None = None
@@ -103,9 +101,7 @@ Gather = Callable[[Callable[[Rows], Any]], list[Any]]
 
 def complete_rows(source: Source, missing: str = "drop", among: Mask | None = None) -> Rows:
     """Find the rows, `among` some or all, that have a value in every column and row argument."""
-    unchecked = source.columns
-    if plain := plain_names(unchecked):
-        unchecked = {name: unchecked[name] for name in filterfalse(plain.__contains__, unchecked)}
+    unchecked = outside_runs(source.columns)
     floats = {
         name: column.values
         for name, column in unchecked.items()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, filterfalse
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from glmnet_bridge.formula.data.foreign import (
     from_foreign,
     is_foreign,
 )
-from glmnet_bridge.formula.data.wide import SHORTEST_RUN, WideColumns, plain_columns
+from glmnet_bridge.formula.data.wide import SHORTEST_RUN, Run, WithRuns, plain_runs
 from glmnet_bridge.linalg.threads import parallel_map
 
 _ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
@@ -29,7 +29,7 @@ _LAZY_LIBRARIES = ("dask", "dask_expr", "pyspark", "duckdb", "_duckdb", "ibis")
 class Source:
     """The columns and row arguments that a model uses, out of reach of later edits."""
 
-    columns: dict[str, Column]
+    columns: Mapping[str, Column]
     arguments: dict[str, Column]
     index: pd.Index
     # While pandas sees this second user of its arrays, it copies them before any write.
@@ -88,16 +88,17 @@ class Table:
             self._named(key, value) for key, value in arguments.items() if isinstance(value, str)
         ]
         names = tuple(names)
-        plain = self._plain_columns(names)
-        others = dict.fromkeys([*filterfalse(plain.__contains__, names), *named])
-        raw_columns = {name: self._fetch(name) for name in others}
-        columns = plain | _read_columns(raw_columns, threaded=len(self.index) >= _MANY_ROWS)
+        runs = self._plain_runs(names)
+        others = _outside(runs, names)
+        raw_columns = {name: self._fetch(name) for name in dict.fromkeys([*others, *named])}
+        columns = _read_columns(raw_columns, threaded=len(self.index) >= _MANY_ROWS)
         guarded = self._frame is not None and (
             _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
         )
         if lasting:
             for name in self._added.keys() & columns.keys() if guarded else columns:
                 columns[name] = columns[name].copy()
+            runs = runs if guarded else [run._replace(values=run.values.copy()) for run in runs]
         argument_columns = {
             key: columns[value]
             if isinstance(value, str)
@@ -106,17 +107,18 @@ class Table:
         }
         guard = None
         if self._frame is not None and guarded:
-            guard = self._frame.copy(deep=False) if self._read_array or plain else raw_columns
-        used = WideColumns(zip(names, map(columns.__getitem__, names), strict=True))
-        used.plain = frozenset(plain)
+            guard = self._frame.copy(deep=False) if self._read_array or runs else raw_columns
+        alone = {name: columns[name] for name in others}
+        used = WithRuns(names, runs, alone, partial(Column, "float")) if runs else alone
         return Source(used, argument_columns, self.index, guard)
 
-    def _plain_columns(self, names: tuple[str, ...]) -> dict[str, Column]:
+    def _plain_runs(self, names: tuple[str, ...]) -> list[Run]:
         """Return those of a wide frame's columns that can be read in blocks."""
         is_irregular = bool(self._added) or len(self._positions) < len(self.names)
         if self._frame is None or len(names) < SHORTEST_RUN or is_irregular:
-            return {}
-        return plain_columns(self._frame, self.names, map(self._positions.__getitem__, names))
+            return []
+        positions = np.fromiter(map(self._positions.__getitem__, names), np.int64, len(names))
+        return plain_runs(self._frame, names, positions)
 
     def _named(self, argument: str, name: str) -> str:
         if name not in self:
@@ -163,6 +165,17 @@ class Table:
                 f"{what} has {len(values):,} values, but the data have {len(self.index):,} rows."
             )
         return from_foreign(values) if is_foreign(values) else values
+
+
+def _outside(runs: list[Run], names: tuple[str, ...]) -> list[str]:
+    """Return the `names` that are not in the `runs`, which are stretches of them, in order."""
+    outside: list[str] = []
+    passed = 0
+    for run in runs:
+        start = names.index(run.names[0], passed)
+        outside += names[passed:start]
+        passed = start + len(run.names)
+    return [*outside, *names[passed:]]
 
 
 def _array_reader(frame: pd.DataFrame | None) -> Callable[[int], ColumnLike] | None:

@@ -1,19 +1,19 @@
 """A wide frame's runs of float columns, each read and checked as one block.
 
 With thousands of short columns the time goes on the steps taken for each, and not on their values.
-So the columns of a block that needs no attention are marked as `plain`, and later stages pass over
-them. Any other column is read on its own, as in a narrow table.
+So a run of *plain* columns, which hold float64 values that are all finite and of a workable size,
+stays one matrix from the table to the core. Any other column is read on its own.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import repeat
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge._typing import Array, Floats, Indices
 
 # Sums of squares of anything within these bounds neither overflow nor vanish.
 LARGEST = 1e100
@@ -21,51 +21,86 @@ SMALLEST = 1e-100
 SHORTEST_RUN = 100  # columns
 _MOST_ROWS = 5000  # beyond which the values take the time, and a scattered run might be copied
 
-Record = TypeVar("Record", bound=tuple[Any, ...])
+T = TypeVar("T")
 
 
-class WideColumns(dict[str, Column]):
-    """Columns by name, of which the `plain` hold float64 values, all finite and of a workable size.
+class Run(NamedTuple):
+    """Plain columns, as the rows of a matrix."""
 
-    A copy with some columns changed is an ordinary dict, and so makes no such promise.
+    names: tuple[str, ...]
+    values: Floats
+
+    def part(self, start: int, stop: int) -> "Run":
+        return Run(self.names[start:stop], self.values[start:stop])
+
+
+class WithRuns(Mapping[str, T]):
+    """A mapping of `names`, some of which are in `runs` and the rest among `others`.
+
+    Runs are taken apart only if one of their entries is asked for: `wrap` makes it from a column.
     """
 
-    plain: frozenset[str] = frozenset()
+    def __init__(
+        self,
+        names: Sequence[str],
+        runs: Sequence[Run],
+        others: dict[str, T],
+        wrap: Callable[[Array], T],
+    ) -> None:
+        self._names = names
+        self.runs = runs
+        self.others = others
+        self._wrap = wrap
+
+    @cached_property
+    def plain(self) -> frozenset[str]:
+        """The names in the runs."""
+        return frozenset(chain.from_iterable(run.names for run in self.runs))
+
+    @cached_property
+    def _of_runs(self) -> dict[str, T]:
+        entries = (zip(run.names, map(self._wrap, run.values), strict=True) for run in self.runs)
+        return dict(chain.from_iterable(entries))
+
+    def __getitem__(self, name: str) -> T:
+        return self.others[name] if name in self.others else self._of_runs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (list(self.items()),)
 
 
-def plain_names(columns: dict[str, Column]) -> frozenset[str]:
-    return columns.plain if isinstance(columns, WideColumns) else frozenset()
+def outside_runs(entries: Mapping[str, T]) -> Mapping[str, T]:
+    return entries.others if isinstance(entries, WithRuns) else entries
 
 
-def plain_columns(
-    frame: pd.DataFrame, names: Sequence[str], positions: Iterable[int]
-) -> dict[str, Column]:
-    """Return the plain columns among those at `positions`. The frame's columns have `names`."""
-    if len(frame) > _MOST_ROWS or not len(frame):
-        return {}
-    is_wanted = np.zeros(len(names), dtype=bool)
-    is_wanted[np.fromiter(positions, np.int64)] = True
-    is_wanted &= frame.dtypes.to_numpy() == np.dtype(np.float64)
-    edges = np.flatnonzero(np.diff(is_wanted, prepend=False, append=False))
-    columns: dict[str, Column] = {}
-    for start, stop in edges.reshape(-1, 2).tolist():
-        if stop - start < SHORTEST_RUN:
-            continue
-        block = frame.iloc[:, start:stop].to_numpy().T
+def plain_runs(frame: pd.DataFrame, names: tuple[str, ...], positions: Indices) -> list[Run]:
+    """Return the long runs of plain columns among `names`, which the frame has at `positions`."""
+    if not 0 < len(frame) <= _MOST_ROWS:
+        return []
+    is_float = (frame.dtypes.to_numpy() == np.dtype(np.float64))[positions]
+    follows = (np.diff(positions) == 1) & is_float[1:] & is_float[:-1]
+    runs = []
+    for start, stop in _long_spans(np.flatnonzero(~follows) + 1, len(names)):
+        block = frame.iloc[:, positions[start] : positions[stop - 1] + 1].to_numpy().T
         if not block.flags.aligned:
             continue
         # A sum of squares is quick to find, is NaN if any value is, and bounds the largest value.
         with np.errstate(all="ignore"):
             squares = np.einsum("ij,ij->i", block, block)
         is_plain = (len(frame) * SMALLEST**2 < squares) & (squares < LARGEST**2)
-        defaults = map(repeat, Column._field_defaults.values())
-        read = records(Column, repeat("float"), block, *defaults)
-        columns.update(zip(names[start:stop], read, strict=True))
-        for at in np.flatnonzero(~is_plain).tolist():
-            del columns[names[start + at]]
-    return columns
+        odd = np.flatnonzero(~is_plain)
+        run = Run(names[start:stop], block)
+        runs += [run.part(*span) for span in _long_spans(np.union1d(odd, odd + 1), len(block))]
+    return runs
 
 
-def records(kind: type[Record], *fields: Iterable[Any]) -> Iterator[Record]:
-    """Yield named tuples from the values of every field, without a Python call for each."""
-    return map(partial(tuple.__new__, kind), zip(*fields, strict=False))
+def _long_spans(cuts: Indices, length: int) -> list[tuple[int, int]]:
+    """Cut a range before each of `cuts`, and return the ends of the pieces that are long enough."""
+    spans = pairwise([0, *cuts.tolist(), length])
+    return [(start, stop) for start, stop in spans if stop - start >= SHORTEST_RUN]

@@ -1,10 +1,9 @@
 """The blocks of a layout, and their values on some rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from glmnet_bridge._typing import Array, Indices, Matrix
 from glmnet_bridge.formula.data.columns import code_type
 from glmnet_bridge.formula.data.rows import Rows, check_numbers
-from glmnet_bridge.formula.data.wide import records
 from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn
 
 Numeric = tuple[tuple[str, int | None], ...]  # factors, each with a column unless it has only one
@@ -59,16 +57,9 @@ class BlockValues:
         self._codes: dict[object, Array] = {}
         self._scores: dict[tuple[str, bytes], Array] = {}
 
-    def dense_columns(self, blocks: Sequence[Block]) -> list[DenseColumn]:
-        """Return the columns of blocks that are not coded, of which there may be thousands."""
-        values = self._values
-        arrays = [
-            values[block.numeric[0][0]]
-            if len(block.numeric) == 1 and block.numeric[0][1] is None and not block.scores
-            else self._product(block)
-            for block in blocks
-        ]
-        return list(records(DenseColumn, map(attrgetter("positions"), blocks), arrays))
+    def dense(self, block: Block) -> DenseColumn:
+        values = self._product(block) if block.scores else self._numbers(block.numeric)
+        return DenseColumn(block.positions, values)
 
     def coded(self, block: Block) -> CodedBlock:
         cells = block.coded
@@ -93,6 +84,8 @@ class BlockValues:
 
     def _numbers(self, numeric: Numeric) -> Array | None:
         values = self._values
+        if len(numeric) == 1 and numeric[0][1] is None:
+            return values[numeric[0][0]]
         columns = [values[name] if at is None else values[name][:, at] for name, at in numeric]
         if len(columns) < 2:
             return columns[0] if columns else None

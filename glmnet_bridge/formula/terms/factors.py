@@ -168,7 +168,7 @@ class Factor(NamedTuple):
             return np.where(codes == -2, base, codes)
         if self.expression.bare and self.width == 1:
             whole = rows.source.columns[first]
-            if first in rows.plain or first in rows.ordinary or whole.dtype == "integer":
+            if first in rows.ordinary or whole.dtype == "integer":
                 return whole.values
         column = self.column(rows, constants)
         if column.dtype in CODED or column.values.size != rows.n * self.width:

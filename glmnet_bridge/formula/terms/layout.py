@@ -21,6 +21,7 @@ from glmnet_bridge.errors import DataError, listed
 from glmnet_bridge.formula import _patsy
 from glmnet_bridge.formula.data.levels import label
 from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.wide import WithRuns
 from glmnet_bridge.formula.syntax.operators import Factors
 from glmnet_bridge.formula.syntax.predictors import FurtherPredictor
 from glmnet_bridge.formula.syntax.random_calls import RandomCall
@@ -29,7 +30,7 @@ from glmnet_bridge.formula.terms.contrasts import Coding, Contrast
 from glmnet_bridge.formula.terms.crossing import Crossing
 from glmnet_bridge.formula.terms.factors import Factor
 from glmnet_bridge.formula.terms.smooths import Smooth, SmoothTerm
-from glmnet_bridge.linalg.blocks import CodedBlock
+from glmnet_bridge.linalg.blocks import CodedBlock, DenseColumn, DenseColumns, DenseRun
 from glmnet_bridge.linalg.design import Design
 
 _MOST_SLOPES = 12
@@ -443,13 +444,42 @@ def _random_blocks(term: RandomTerm, values: Mapping[str, Array], rows: Rows) ->
     ]
 
 
+def _in_runs(layout: Layout, values: Mapping[str, Array]) -> tuple[list[DenseRun], Sequence[Block]]:
+    """Return the table's runs that are consecutive columns of the design, and the other blocks."""
+    if not isinstance(values, WithRuns):
+        return [], layout.blocks
+    runs = []
+    for whole in values.runs:
+        # The response may be at one end of a run, or an offset at the other.
+        start = int(whole.names[0] not in layout.terms)
+        run = whole.part(start, len(whole.names) - (whole.names[-1] not in layout.terms))
+        if (term := layout.terms.get(run.names[0])) is not None:
+            first = term.positions.start
+            if layout.column_names[first : first + len(run.names)] == run.names:
+                runs.append(DenseRun(first, run.values))
+    lengths = {run.position: len(run.values) for run in runs}
+    others = []
+    at = 0
+    while at < len(layout.blocks):
+        block = layout.blocks[at]
+        if block.coded is None and block.positions in lengths:
+            at += lengths[block.positions]
+        else:
+            others.append(block)
+            at += 1
+    return runs, others
+
+
 def assemble(
     layout: Layout, values: Mapping[str, Array], rows: Rows, any_size: bool = False
 ) -> Design:
     """Make the design from each factor's numbers or codes."""
     block_values = BlockValues(values, rows, any_size)
-    dense = block_values.dense_columns([block for block in layout.blocks if block.coded is None])
-    coded = [block_values.coded(block) for block in layout.blocks if block.coded is not None]
+    runs, blocks = _in_runs(layout, values)
+    dense: Sequence[DenseColumn] = [block_values.dense(b) for b in blocks if b.coded is None]
+    if runs:
+        dense = DenseColumns([*dense, *runs])
+    coded = [block_values.coded(block) for block in blocks if block.coded is not None]
     for term in layout.grouped:
         coded += _random_blocks(term, values, rows) if term.positions else []
     splines = [term.block(values) for term in layout.smooths]

@@ -192,7 +192,7 @@ def _evaluated(
     """Return the factors that read a variable, at some values of it."""
     rows.spec.require_row_wise(readers.values())
     source = rows.source.take(np.zeros(len(column.values), np.int64))
-    columns = source.columns | {name: rows.spec.inputs[name].conform(column)}
+    columns = {**source.columns, name: rows.spec.inputs[name].conform(column)}
     at_values = Rows(replace(source, columns=columns))
     return {
         key: factor.values(at_values, rows.spec.constants, True) for key, factor in readers.items()

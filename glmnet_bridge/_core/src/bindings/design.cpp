@@ -12,7 +12,8 @@ using namespace nb::literals;
 namespace gb {
 namespace {
 
-Storage storage_of(const AnyColumn& array) {
+template <class Array>
+Storage storage_of(const Array& array) {
     const auto type = array.dtype();
     if (type == nb::dtype<double>()) return Storage::f64;
     if (type == nb::dtype<float>()) return Storage::f32;
@@ -140,7 +141,7 @@ void unpack_gram_entries(const DesignView& view, const double* sums, const std::
         }
 }
 
-Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
+Design::Design(Index n_rows, std::vector<RawSource> raw, std::vector<BlockSource> blocks,
                std::vector<SplineSource> splines, std::optional<In<Index>> rows, In<double> shift,
                std::optional<In<double, 2>> derived)
     : view{}, raw_arrays_(std::move(raw)), block_arrays_(std::move(blocks)), spline_arrays_(std::move(splines)),
@@ -154,7 +155,7 @@ Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSour
         const Index *first = rows_->data(), *last = first + n_rows;
         view.rows_ascend = std::adjacent_find(first, last, std::greater_equal<Index>()) == last;
     }
-    for (const auto& array : raw_arrays_) raw_.push_back(column_of(array));
+    for (const auto& array : raw_arrays_) add_raw(array);
     view.n_raw = static_cast<Index>(raw_.size());
     view.n_slots = view.n_dense = view.n_raw + (derived_ ? extent(*derived_) : 0);
     for (const auto& [codes, n_cells, multiplier] : block_arrays_) {
@@ -177,10 +178,25 @@ Design::Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSour
 }
 
 Column Design::column_of(const MaybeColumn& array) const {
-    if (!array) return {};
-    Column column = plain_column(*array);
-    if (extent(*array) != view.n_rows) {
-        require(rows_ && rows_reach_ < extent(*array), "a column does not cover the rows");
+    return array ? on_rows(plain_column(*array), extent(*array)) : Column{};
+}
+
+void Design::add_raw(const RawSource& source) {
+    if (!source) return raw_.push_back({});
+    require(source->ndim() == 1 || source->ndim() == 2, "numeric columns have the wrong shape");
+    const int along = static_cast<int>(source->ndim()) - 1;
+    const Index item = source->itemsize(), count = along ? extent(*source) : 1;
+    const char* data = static_cast<const char*>(source->data());
+    const Column first = on_rows({storage_of(*source), data, source->stride(along) * item, nullptr}, extent(*source, along));
+    for (Index j = 0; j < count; ++j) {
+        raw_.push_back(first);
+        raw_.back().data += j * source->stride(0) * item;
+    }
+}
+
+Column Design::on_rows(Column column, Index length) const {
+    if (length != view.n_rows) {
+        require(rows_ && rows_reach_ < length, "a column does not cover the rows");
         column.rows = rows_->data();
     }
     return column;
@@ -226,7 +242,7 @@ void Design::lay_out_gram() {
 
 void bind_design(nb::module_& module) {
     nb::class_<Design>(module, "Design")
-        .def(nb::init<Index, std::vector<MaybeColumn>, std::vector<BlockSource>, std::vector<SplineSource>,
+        .def(nb::init<Index, std::vector<RawSource>, std::vector<BlockSource>, std::vector<SplineSource>,
                       std::optional<In<Index>>, In<double>, std::optional<In<double, 2>>>(),
              "n_rows"_a, "raw"_a, "blocks"_a, "splines"_a, "rows"_a.none(), "shift"_a, "derived"_a.none())
         .def_prop_ro("packed_size", [](const Design& design) { return design.view.packed_size; })

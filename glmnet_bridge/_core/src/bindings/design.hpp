@@ -12,13 +12,14 @@ namespace gb {
 
 using AnyColumn = nb::ndarray<nb::ro, nb::ndim<1>, nb::device::cpu>;
 using MaybeColumn = std::optional<AnyColumn>;
+using RawSource = std::optional<nb::ndarray<nb::ro, nb::device::cpu>>;  // a column, or a matrix of them as rows
 using BlockSource = std::tuple<AnyColumn, Index, MaybeColumn>;  // codes, cells, multiplier
 using MarginSource = std::tuple<AnyColumn, In<double>, In<double, 2>>;  // x, knots, pieces
 using SplineSource = std::tuple<std::vector<MarginSource>, MaybeColumn, Index, MaybeColumn>;
 
 class Design {
 public:
-    Design(Index n_rows, std::vector<MaybeColumn> raw, std::vector<BlockSource> blocks,
+    Design(Index n_rows, std::vector<RawSource> raw, std::vector<BlockSource> blocks,
            std::vector<SplineSource> splines, std::optional<In<Index>> rows, In<double> shift,
            std::optional<In<double, 2>> derived);
     Design(const Design&) = delete;
@@ -32,10 +33,12 @@ public:
 private:
     Column column_of(const MaybeColumn& array) const;
     Block block_of(const MaybeColumn& codes, Index n_cells, const MaybeColumn& multiplier) const;
+    void add_raw(const RawSource& source);
+    Column on_rows(Column column, Index length) const;
     void add_spline(const SplineSource& source);
     void lay_out_gram();
 
-    std::vector<MaybeColumn> raw_arrays_;
+    std::vector<RawSource> raw_arrays_;
     std::vector<BlockSource> block_arrays_;
     std::vector<SplineSource> spline_arrays_;
     std::optional<In<Index>> rows_;
