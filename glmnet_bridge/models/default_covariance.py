@@ -146,7 +146,18 @@ def _is_grossly_overdispersed(fit: Results, model: Model) -> bool:
         return False
     if model.spec.layout.random or fit._linear.options.firth:  # which have no robust errors by row
         return False
-    return fit.df_resid >= _LEAST_DF and fit.deviance > _GROSS_DISPERSION * fit.df_resid
+    if fit.df_resid < _LEAST_DF or fit.deviance <= _GROSS_DISPERSION * fit.df_resid:
+        return False
+    # Counts in units of φ have the dispersion φ, and are at least φ unless they are zero. Where
+    # most are smaller, the deviance comes from a wrong offset or a few outliers.
+    n_large, n_positive = model.training.data.total(_count_large_responses)
+    return n_large > n_positive / 2
+
+
+def _count_large_responses(part: Observations) -> tuple[float, float]:
+    """Count the observations whose response could be an amount, and those that are not zero."""
+    copies = part.frequencies_or_ones()
+    return float(copies @ (part.y >= _GROSS_DISPERSION)), float(copies @ (part.y > 0))
 
 
 def _made_robust(fit: Results, model: Model, cause: RobustCause) -> Results:

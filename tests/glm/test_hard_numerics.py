@@ -138,7 +138,7 @@ def test_offset_that_makes_the_usual_start_infeasible(family, link):
     rng = np.random.default_rng(2)
     x = rng.normal(size=N)
     rows = {"x": x, "y": 1 + rng.poisson(2, N), "shift": 50 * x + rng.normal(0, 3, N)}
-    result = gb.fit("y ~ x", rows, family=family, link=link, offset="shift", cov_type="nonrobust")
+    result = gb.fit("y ~ x", rows, family=family, link=link, offset="shift")
     assert_precise(result, "~ x", rows, offset=rows["shift"])
 
 
