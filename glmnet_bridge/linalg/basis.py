@@ -56,7 +56,9 @@ class Basis:
         combinations = np.zeros((len(self.replaced), n_columns))
         shift[columns] = self.shift
         combinations[:, columns] = self.combinations
-        kept = np.setdiff1d(np.arange(n_columns), columns[self.aliased])
+        is_kept = np.ones(n_columns, bool)
+        is_kept[columns[self.aliased]] = False
+        kept = np.flatnonzero(is_kept)
         return Basis(n_columns, kept, self.intercept, shift, columns[self.replaced], combinations)
 
     def among(self, columns: Indices) -> "Basis":

@@ -11,6 +11,7 @@ entries only among the levels.
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -163,7 +164,9 @@ class LowRankCovariance(Covariance):
         return self.block(np.arange(len(self.loadings)))
 
     def scaled(self, factor: float) -> LowRankCovariance:
-        return replace(self, core=factor * self.core, root=self.root * np.sqrt(factor))
+        root = copy.copy(self.root)  # which shares its pattern, and so need not check it
+        root.data = root.data * np.sqrt(factor)
+        return replace(self, core=factor * self.core, root=root)
 
     def plus_outer(self, root: Floats) -> LowRankCovariance:
         core = block_diag(self.core, np.eye(root.shape[1]))
@@ -197,9 +200,8 @@ class LowRankCovariance(Covariance):
 
 
 def column_squares(matrix: csr_array) -> Floats:
-    """Return the sum of squares of each column."""
+    """Return the sum of squares of each column, of a matrix that stores no entry twice."""
     matrix = matrix.tocsr()
-    matrix.sum_duplicates()
     squares = np.bincount(matrix.indices, matrix.data**2, matrix.shape[1])
     return squares.astype(np.float64, copy=False)
 

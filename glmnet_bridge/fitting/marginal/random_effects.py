@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
@@ -99,7 +99,7 @@ class RandomEffects:
                 curvature = gradient[among, among].item() / (2 * sd) if sd else 0.0
                 positive[among, among] = abs(curvature) + floor(sd * sd)
                 continue
-            slope = gradient[among, among] @ np.linalg.pinv(block, rcond=1e-10) / 2
+            slope = gradient[among, among] @ _pseudo_inverse(block) / 2
             curvatures, axes = np.linalg.eigh((slope + slope.T) / 2)
             positive[among, among] = axes * (np.abs(curvatures) + floor(np.sum(block**2))) @ axes.T
         rows, columns = self.entries
@@ -188,7 +188,7 @@ def whitener_of(term: RandomTerm, slopes: Floats) -> Floats:
             f"The slopes of {term.call.name} are collinear, or one is always zero, so their "
             "variances cannot be told apart. Remove one."
         )
-    return solve_triangular(upper * np.sign(upper.diagonal())[:, None], np.eye(len(upper)))
+    return np.ascontiguousarray(dtrtri(upper * np.sign(upper.diagonal())[:, None])[0])
 
 
 def refuse_spanned(terms: Sequence[RandomTerm], design: Design, absorbed: AbsorbedLevels) -> None:
@@ -213,6 +213,13 @@ def refuse_spanned(terms: Sequence[RandomTerm], design: Design, absorbed: Absorb
                 f"The absorbed effects of {names} already hold the {what} of {term.call.name}, "
                 f"which leaves nothing for their variance to describe. {way_out}."
             )
+
+
+def _pseudo_inverse(lower: Floats) -> Floats:
+    """Invert a triangular factor, directly unless it is nearly singular."""
+    if np.abs(lower.diagonal()).min() > 0.01 * np.abs(lower).max():
+        return dtrtri(lower, lower=True)[0]
+    return np.linalg.pinv(lower, rcond=1e-10).astype(np.float64)
 
 
 def _for_each_class(whitener: Floats, n_classes: int) -> Floats:

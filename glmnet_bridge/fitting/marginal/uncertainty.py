@@ -14,6 +14,7 @@ Reference: Kass and Steffey (1989), Approximate Bayesian inference in conditiona
 hierarchical models.
 """
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -152,8 +153,14 @@ def sensitivity(
     curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
     is_curved = curvatures > _FLAT
     root = (axes[:, is_curved] / np.sqrt(curvatures[is_curved])).T
-    changes = Reported._make(np.tensordot(root, slopes, 1) for slopes in jacobian)
+    changes = Reported._make(_combined(root, slopes) for slopes in jacobian)
     return Sensitivity(changes, bool((curvatures > _SADDLE).all()))
+
+
+def _combined(weights: Floats, arrays: Floats) -> Floats:
+    """Return a weighted sum over the first axis of `arrays`, for each row of `weights`."""
+    shape = arrays.shape[1:]
+    return (weights @ arrays.reshape(len(arrays), math.prod(shape))).reshape(len(weights), *shape)
 
 
 def log_errors_at(modes: Modes, at_estimate: Reported, changes: Reported) -> Floats:
@@ -188,7 +195,7 @@ def variance_changes(modes: Modes, at_estimate: Reported, changes: Reported) -> 
     sizes = np.abs(entries).max(axis=0, initial=np.finfo(float).tiny)
     axes = np.linalg.svd(entries / sizes, full_matrices=False)[0]
     rotation = axes.T[: len(modes.outer.theta) + 1]
-    of_covariances = np.tensordot(rotation, of_covariances, 1)
+    of_covariances = _combined(rotation, of_covariances)
 
     by_term = modes.problem.random.covariances_by_term(modes.outer.theta, modes.dispersion)
     edges = pairwise(np.cumsum([0, *map(len, by_term)]))

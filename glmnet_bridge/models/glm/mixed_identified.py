@@ -119,7 +119,7 @@ def _structure(term: RandomTerm, design: Design, family: Family, used: Mask) -> 
         parameters = np.eye(width**2)
     else:
         whitener = whitener_of(term, slopes)
-        first, second = np.tril_indices(width)
+        first, second = np.nonzero(np.arange(width)[:, None] >= np.arange(width))
         parameters = pairs[:, first, second] + pairs[:, second, first]
     codes = level_codes(design, term.start)
     return _Structure(term, codes[used], slopes[used], slopes[used] @ whitener, parameters)
