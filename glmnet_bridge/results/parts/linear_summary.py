@@ -5,8 +5,6 @@ import math
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Variances
 from glmnet_bridge.fitting.options import GLMOptions
-from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
-from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.summary import (
@@ -79,13 +77,6 @@ def marginal_likelihood_notes(
     notes = []
     if options.reml and variances.integrated_llf is None:
         notes.append(REML_NOTE)
-    inverse = fit._main.linear_estimate.inverse_information
-    if isinstance(inverse, CrossedCovariance) and isinstance(inverse.inner, IterativeInverse):
-        error = inverse.inner.for_search.logdet_error / 2
-        notes.append(
-            "The crossed groupings are too large for an exact determinant, so the log-likelihood "
-            f"is an estimate, with a standard error of {error:.2g}."
-        )
     if options.quadrature is not None or not fit._spec.classes or fit._spec.layout.baselines:
         return notes
     for term in fit._spec.layout.random:

@@ -20,7 +20,9 @@ from glmnet_bridge.inference.effects.population import (
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.summary import TextTable
 from glmnet_bridge.inference.tests.wald import critical_values
-from glmnet_bridge.linalg.covariance import valid_variances
+from glmnet_bridge.linalg.covariance import Covariance, valid_variances
+from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
+from glmnet_bridge.linalg.iterative_corner import IterativeInverse
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.parts.variance_report import VarianceReport
 from glmnet_bridge.storage.linear import VARIANCES
@@ -128,6 +130,7 @@ class RandomEffectsPart(Part):
         if fit._has(Feature.RISK_SETS):
             conditional = "Hazard ratios compare rows of the same frailty, which is log-normal."
         notes = [*self.report(fit).notes(), conditional]
+        notes += _iteration_notes(fit._main.linear_estimate.inverse_information)
         if fit._has(Feature.NETWORK):
             notes.append(f"The variables' effects are {LABELS[self.in_summary(fit)]}.")
         return notes
@@ -173,6 +176,16 @@ def without_random_effects(fit: FitT) -> FitT:
     return replace(
         fit, _spec=_not_reading_groupings(spec), _main=fit._main.with_linear_estimate(estimate)
     )
+
+
+def _iteration_notes(inverse: Covariance) -> list[str]:
+    if not (isinstance(inverse, CrossedCovariance) and isinstance(inverse.inner, IterativeInverse)):
+        return []
+    error = inverse.inner.for_search.logdet_error / 2
+    return [
+        "The crossed groupings are too large for an exact determinant, so the log-likelihood is an "
+        f"estimate, with a standard error of {error:.2g}."
+    ]
 
 
 def _of_new_groups(variances: Variances, changes: VarianceChanges) -> tuple[Floats, ...]:
