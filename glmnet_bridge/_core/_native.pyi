@@ -285,6 +285,21 @@ class Increments:
     def to_table(self, values: Array) -> None: ...
     def to_increments(self, gradient: Array) -> None: ...
 
+class EncodedDeviance:
+    def __init__(
+        self,
+        increments: Increments,
+        activation: Nonlinearity,
+        likelihood: Likelihood,
+        positions: Array,
+        y: Array,
+        weights: Array | None,
+        offset: Array,
+        gain: float,
+        score_scale: float,
+    ) -> None: ...
+    def evaluate(self, params: Array, rows: Array, score: Array | None = None) -> float: ...
+
 class Link(Enum):
     logit = 0
     probit = 1

@@ -9,6 +9,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families import Link
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import add_offset
+from glmnet_bridge.predictors.layered import mean_linear_predictor
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import EncodedNetwork, Network
 
@@ -43,8 +44,12 @@ class Blend:
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
         eta = np.zeros((design.n_rows, len(self.shift))) + self.shift
+        encoded_weight = self.weights[-1]
         for weight, member in self.weighted_members():
-            eta += weight * np.c_[member.linear_predictor(design, None)]
+            if not isinstance(member, EncodedNetwork):
+                eta += weight * np.c_[member.linear_predictor(design, None)]
+        if encoded_weight:
+            eta += encoded_weight * np.c_[mean_linear_predictor(self.encoded, design)]
         eta = add_offset(eta[:, 0] if len(self.shift) == 1 else eta, offset)
         return eta if self.links is None else Link(self.links[1])(Link(self.links[0]).inverse(eta))
 

@@ -8,7 +8,7 @@ leaves out the second derivatives of η and so is never indefinite (Schraudolph 
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
@@ -117,10 +117,7 @@ class LayeredPredictor(ABC):
         return self.on_inputs(part.inputs, part.offset)
 
     def linear_predictor(self, design: Design, offset: Floats | None) -> Floats:
-        chunks = row_chunks(design.n_rows, at_least=_ROWS_AT_ONCE)  # whose inputs are formed
-        parts = (design.take(np.arange(at.start, at.stop)) for at in chunks)
-        etas = [self.on_inputs(self.inputs(part), None) for part in parts]
-        return add_offset(np.concatenate(etas), offset)
+        return add_offset(mean_linear_predictor([self], design), offset)
 
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
         graph = self.graph
@@ -205,3 +202,13 @@ class LayeredPredictor(ABC):
         tape = self.graph.forward(self.wired(params), part.inputs[at])
         eta = self.eta(tape.output, None if part.offset is None else part.offset[at])
         return tape, likelihood.evaluate(eta, part.response.take(at), kind)
+
+
+def mean_linear_predictor(networks: Sequence[LayeredPredictor], design: Design) -> Floats:
+    """Return the mean η, with no offset, of networks that read the same inputs."""
+    means = []
+    for at in row_chunks(design.n_rows, at_least=_ROWS_AT_ONCE):
+        inputs = networks[0].inputs(design.take(np.arange(at.start, at.stop)))
+        total = reduce(operator.iadd, (network.on_inputs(inputs, None) for network in networks))
+        means.append(total / len(networks))
+    return np.concatenate(means)

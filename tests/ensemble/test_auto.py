@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 import glmnet_bridge as gb
-from glmnet_bridge.fitting.network.batches import Batches
+from glmnet_bridge.fitting.ensemble.increments import CompiledObjective
 from glmnet_bridge.predictors.encoding import Encoding
 
 FORMULA = "y ~ a + b + g"
@@ -223,7 +223,7 @@ def test_inputs_are_one_column_for_each_variable():
 
 
 def test_ctrl_c_stops_the_other_threads(monkeypatch):
-    calls, evaluate = [], Batches.evaluate_batch
+    calls, evaluate = [], CompiledObjective.evaluate_batch
 
     def counted(*arguments):
         calls.append(None)
@@ -232,7 +232,7 @@ def test_ctrl_c_stops_the_other_threads(monkeypatch):
         time.sleep(0.005 * (len(calls) >= 20))
         return evaluate(*arguments)
 
-    monkeypatch.setattr(Batches, "evaluate_batch", counted)
+    monkeypatch.setattr(CompiledObjective, "evaluate_batch", counted)
     with pytest.raises(KeyboardInterrupt):
         gb.fit(FORMULA, ROWS, family="poisson", hidden="auto")
     stopped_at = len(calls)

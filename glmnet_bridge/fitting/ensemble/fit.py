@@ -26,7 +26,7 @@ from glmnet_bridge.fitting.ensemble.folds import FoldFit, FoldFitter
 from glmnet_bridge.fitting.ensemble.jackknife import with_corrections
 from glmnet_bridge.fitting.ensemble.stacking import Judge, blended
 from glmnet_bridge.fitting.folds import Folds
-from glmnet_bridge.fitting.glm import deviance_of, estimate_glm
+from glmnet_bridge.fitting.glm import estimate_glm
 from glmnet_bridge.fitting.held_out import HeldOut
 from glmnet_bridge.fitting.network.baseline import fit_baseline
 from glmnet_bridge.fitting.network.descent import History
@@ -36,6 +36,7 @@ from glmnet_bridge.fitting.null import intercept_only
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.formula.monotone import Monotone
+from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
@@ -117,8 +118,11 @@ def estimate_ensemble(
         family = glm.family
         if has_free_shape(requested):
             family = _with_shape_parameter(fitter.held_out, etas, working)
-        blend, deviance = _with_intercept_solved(rows, family, _blend(fits, weights, family))
-        blend = with_corrections(blend, rows, family, fitter.glm, folds)
+        blend = _blend(fits, weights, family)
+        unshifted = blend.linear_predictor(rows.design, rows.offset)
+        shift, deviance = _solve_intercept(replace(rows, offset=unshifted), family)
+        blend = replace(blend, shift=shift)
+        blend = with_corrections(blend, unshifted + shift, rows, family, fitter.glm, folds)
 
         held_out_mean = Judge(fitter.held_out, family).deviance(etas)
         nobs = Totals.of(rows, family).nobs
@@ -277,20 +281,19 @@ def _blend(fits: _FitsByKind, weights: Floats, family: Family) -> Blend:
     )
 
 
-def _with_intercept_solved(rows: Observations, family: Family, blend: Blend) -> tuple[Blend, float]:
-    """Return the blend with its intercept solved for on all the rows, and its deviance.
+def _solve_intercept(at_blend: Observations, family: Family) -> tuple[Floats, float]:
+    """Return the best shift of a blend that is the rows' offset, and the deviance after it.
 
     Under a canonical link, the fitted total then matches the observed one.
     """
-    if family.joint_likelihood.is_relative:
-        return blend, deviance_of(rows, family, blend)
-    at_blend = intercept_only(
-        replace(rows, offset=blend.linear_predictor(rows.design, rows.offset))
-    )
-    fit, _ = estimate_glm(
-        at_blend, 1, 0, family, start_params=np.zeros(len(family.free_predictors))
-    )
-    return replace(blend, shift=fit.linear.table(fit.coefs).ravel()), fit.deviance
+    likelihood = family.joint_likelihood
+    if likelihood.is_relative:
+        assert at_blend.offset is not None
+        terms = likelihood.evaluate(at_blend.offset, at_blend.response, Curvature.NONE)
+        return np.zeros(len(family.predictors)), float(terms.deviance.sum())
+    zeros = np.zeros(len(family.free_predictors))
+    fit, _ = estimate_glm(intercept_only(at_blend), 1, 0, family, start_params=zeros)
+    return fit.linear.table(fit.coefs).ravel(), fit.deviance
 
 
 def _with_shape_parameter(folds: list[ScaledRows], etas: list[Floats], family: Family) -> Family:

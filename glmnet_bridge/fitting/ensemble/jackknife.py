@@ -30,13 +30,15 @@ _HOLDING = 1e6  # times a coefficient's information: a ridge that keeps it still
 
 
 def with_corrections(
-    blend: Blend, rows: Observations, family: Family, glm: ShrunkGLM, folds: Folds
+    blend: Blend, eta: Floats, rows: Observations, family: Family, glm: ShrunkGLM, folds: Folds
 ) -> Blend:
-    """Return the blend with each fold's correction, as coefficients in the GLM's basis."""
+    """Return the blend with each fold's correction, as coefficients in the GLM's basis.
+
+    `eta` is its linear predictor on the `rows`.
+    """
     linear = glm.predictor
     zeros = np.zeros_like(linear.params)
     likelihood = family.joint_likelihood
-    eta = blend.linear_predictor(rows.design, rows.offset)
     at_blend = replace(likelihood.identifiable(rows).rebased(linear.basis), offset=eta)
     information = linear.evaluate(at_blend, likelihood, zeros, Curvature.EXPECTED).matrix
 

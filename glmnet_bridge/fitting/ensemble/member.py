@@ -18,15 +18,15 @@ activation that never falls. Its direct path may take back the GLM's own increme
 
 import math
 import threading
-from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from glmnet_bridge._core import native
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.ensemble.increments import IncrementObjective
 from glmnet_bridge.fitting.network.batches import Batches
 from glmnet_bridge.fitting.network.monotone import weight_bounds
 from glmnet_bridge.predictors.encoding import Encoding
@@ -35,8 +35,7 @@ from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import Architecture, EncodedNetwork
 from glmnet_bridge.solvers import stochastic
 from glmnet_bridge.solvers.bounds import Bounds
-from glmnet_bridge.solvers.objective import Evaluation
-from glmnet_bridge.solvers.stochastic import HeldOutLoss, Schedule, StochasticSolution
+from glmnet_bridge.solvers.stochastic import Schedule, StochasticSolution
 
 ARCHITECTURE = Architecture((64, 32), "silu")
 _MONOTONE_ARCHITECTURE = replace(ARCHITECTURE, activation="softplus")
@@ -75,6 +74,12 @@ def _schedule(n_rows: int) -> Schedule:
         weight_decay=_WEIGHT_DECAY,
         averaging=_EPOCHS_AVERAGED,
     )
+
+
+def _direct_path(network: EncodedNetwork) -> EncodedNetwork:
+    """Return the network without its hidden layers."""
+    table = network.params[network.positions["direct"]["weights"]]
+    return replace(network, architecture=Architecture(()), params=table.ravel())
 
 
 class Member(NamedTuple):
@@ -141,15 +146,16 @@ class Trainer:
         standard errors.
         """
         start = self._as_network(glm)
+        direct_path = _direct_path(start)
         batches = Batches(
-            training=replace(training, offset=start.on_rows(training)),
-            validation=replace(held_out, offset=start.on_rows(held_out)),
+            training=replace(training, offset=direct_path.on_rows(training)),
+            validation=replace(held_out, offset=direct_path.on_rows(held_out)),
             network=self._template,
             family=self._family,
             penalty=None,
             score_scale=self._score_scale,
         )
-        objective = _IncrementObjective(batches, self._increments, self._tables, self.cancelled)
+        objective = IncrementObjective(batches, self._increments, self._tables, self.cancelled)
         schedule = _schedule(training.n_rows)
         first_layer, n_units = objective.tables[0]
         # Adam divides each score by its standard deviation in one batch. On that scale, the
@@ -165,7 +171,7 @@ class Trainer:
         if bounds is not None:
             initial = bounds.reflected(initial)
         solution = stochastic.minimise(
-            objective,
+            objective.fastest(),
             initial,
             schedule,
             seed=(*seed, 1),
@@ -235,39 +241,3 @@ class Trainer:
                 bound = widest / math.sqrt(n_inputs)
                 weights[...] = rng.uniform(-bound, bound, weights.shape)
         return params
-
-
-@dataclass(frozen=True, eq=False)
-class _IncrementObjective:
-    """The objective of `batches`, as a function of the embeddings' increments.
-
-    `tables` holds each embedding's slice of the parameters, and its number of units.
-    """
-
-    batches: Batches
-    increments: native.Increments
-    tables: list[tuple[slice, int]]
-    cancelled: threading.Event
-
-    @property
-    def n_rows(self) -> int:
-        return self.batches.n_rows
-
-    def weights(self, params: Array) -> Array:
-        """Return the network's weights, with the increments summed into tables."""
-        weights = params.copy()
-        for at, n_units in self.tables:
-            self.increments.to_table(weights[at].reshape(-1, n_units))
-        return weights
-
-    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
-        if self.cancelled.is_set():
-            raise CancelledError
-        evaluation = self.batches.evaluate_batch(self.weights(params), rows, seed)
-        for at, n_units in self.tables:
-            # The chain rule, from the tables' scores to the increments'.
-            self.increments.to_increments(evaluation.score[at].reshape(-1, n_units))
-        return evaluation
-
-    def held_out(self, params: Array) -> HeldOutLoss | None:
-        return self.batches.held_out(self.weights(params))

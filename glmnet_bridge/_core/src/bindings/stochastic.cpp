@@ -1,9 +1,14 @@
-// Adam's step, and the increments in which an embedding is trained.
+// Adam's step, the increments in which an embedding is trained, and an encoded network's batches.
 #include "stochastic.hpp"
 
+#include <nanobind/stl/optional.h>
+
+#include <algorithm>
+#include <memory>
 #include <vector>
 
-#include "bindings/common.hpp"
+#include "bindings/design.hpp"
+#include "encoded_network.hpp"
 
 namespace gb {
 namespace {
@@ -45,14 +50,103 @@ public:
     void to_table(Out<float, 2> values) const { run(active_stochastic_kernels().to_table, values); }
     void to_increments(Out<float, 2> gradient) const { run(active_stochastic_kernels().to_increments, gradient); }
 
+    const std::vector<Index>& starts() const { return starts_; }
+    Increments of_units(Index units) const {
+        return {Index(scales_.size()), units, starts_.data(), scales_.data(), shares_.data()};
+    }
+
 private:
     void run(void (*kernel)(const Increments&, float*), const Out<float, 2>& table) const {
         require(extent(table) == starts_.back(), "the table has the wrong number of rows");
-        kernel({Index(scales_.size()), extent(table, 1), starts_.data(), scales_.data(), shares_.data()}, table.data());
+        kernel(of_units(extent(table, 1)), table.data());
     }
 
     std::vector<Index> starts_;
     std::vector<float> scales_, shares_;
+};
+
+// Working memory that starts on a cache line, so that no vector of a table's row straddles two.
+class AlignedFloats {
+public:
+    explicit AlignedFloats(Index size) : memory_(size + kLine / sizeof(float)) {}
+    float* data() {
+        void* start = memory_.data();
+        std::size_t room = memory_.size() * sizeof(float);
+        return static_cast<float*>(std::align(kLine, sizeof(float), start, room));
+    }
+
+private:
+    static constexpr std::size_t kLine = 64;
+    std::vector<float> memory_;
+};
+
+// The deviance of some rows under an encoded network, as a function of its tables' increments and
+// its other weights. Use it from one thread.
+class EncodedDeviance {
+public:
+    EncodedDeviance(const IncrementLayout& layout, Nonlinearity activation, const Likelihood& likelihood,
+                    In<float, 2> positions, In<double> y, std::optional<In<double>> weights, In<double> offset,
+                    double gain, double score_scale)
+        : layout_(layout), positions_(positions), y_(y), offset_(offset), prior_(weights),
+          table_rows_(layout.starts().back()),
+          n_params_(table_rows_ * (kFirstUnits + 1) + kSecondUnits * (kFirstUnits + 2) + 1),
+          interpolates_(extent(positions, 1)), weights_(n_params_), score_(n_params_) {
+        const Index n_rows = extent(positions), n_inputs = extent(positions, 1);
+        const Index* const starts = layout_.starts().data();
+        require(activation == Nonlinearity::silu || activation == Nonlinearity::softplus, "unknown activation");
+        require(n_inputs + 1 == Index(layout_.starts().size()), "each input needs its rows of the table");
+        for (Index i = 0; i < n_rows; ++i)
+            for (Index j = 0; j < n_inputs; ++j) {
+                const float position = positions(i, j);
+                require(position >= 0 && position <= double(starts[j + 1] - starts[j] - 1), "a position is outside its table");
+                interpolates_[j] |= position != float(Index(position));
+            }
+        const Response response{per_row(y, n_rows), per_row(weights, n_rows), per_row(offset, n_rows)};
+        batch_ = {n_inputs, starts, interpolates_.data(), positions.data(), response, likelihood, activation,
+                  gain, score_scale, 0, nullptr};
+    }
+    EncodedDeviance(const EncodedDeviance&) = delete;
+
+    // Return the deviance of `rows`, and fill in any `score`.
+    double evaluate(In<float> params, In<Index> rows, std::optional<Out<float>> score) {
+        require(extent(params) == n_params_ && (!score || extent(*score) == n_params_),
+                "the parameters do not match the network");
+        EncodedBatch batch = batch_;
+        batch.n_rows = extent(rows);
+        batch.rows = rows.data();
+        const auto is_row = [&](Index row) { return 0 <= row && row < extent(y_); };
+        require(std::all_of(batch.rows, batch.rows + batch.n_rows, is_row), "a row is out of range");
+
+        const nb::gil_scoped_release released;
+        const auto evaluate_batch = active_encoded_network_kernels().evaluate;
+        std::copy_n(params.data(), n_params_, weights_.data());
+        on_tables(active_stochastic_kernels().to_table, {weights_.data(), table_rows_});
+        const EncodedLayers<const float> layers(weights_.data(), table_rows_);
+        if (!score) return evaluate_batch(batch, layers, nullptr);
+
+        const EncodedLayers<float> sums(score_.data(), table_rows_);
+        std::fill_n(score_.data(), n_params_, 0.0f);
+        const double deviance = evaluate_batch(batch, layers, &sums);
+        on_tables(active_stochastic_kernels().to_increments, sums);
+        std::copy_n(score_.data(), n_params_, score->data());
+        return deviance;
+    }
+
+private:
+    void on_tables(void (*kernel)(const Increments&, float*), const EncodedLayers<float>& layers) const {
+        kernel(layout_.of_units(kFirstUnits), layers.table);
+        kernel(layout_.of_units(1), layers.direct);
+    }
+
+    const IncrementLayout layout_;
+    // The arrays into which `batch_` points.
+    const In<float, 2> positions_;
+    const In<double> y_, offset_;
+    const std::optional<In<double>> prior_;
+    const Index table_rows_, n_params_;
+    std::vector<char> interpolates_;
+    AlignedFloats weights_, score_;
+    EncodedBatch batch_{};
 };
 
 }  // namespace
@@ -67,6 +161,12 @@ void bind_stochastic(nb::module_& module) {
         .def(nb::init<In<Index>, In<float>, In<float>>())
         .def("to_table", &IncrementLayout::to_table, "values"_a.noconvert())
         .def("to_increments", &IncrementLayout::to_increments, "gradient"_a.noconvert());
+    nb::class_<EncodedDeviance>(module, "EncodedDeviance")
+        .def(nb::init<const IncrementLayout&, Nonlinearity, const Likelihood&, In<float, 2>, In<double>,
+                      std::optional<In<double>>, In<double>, double, double>(),
+             "increments"_a, "activation"_a, "likelihood"_a, "positions"_a, "y"_a, "weights"_a.none(), "offset"_a,
+             "gain"_a, "score_scale"_a)
+        .def("evaluate", &EncodedDeviance::evaluate, "params"_a, "rows"_a, "score"_a.noconvert().none() = nb::none());
 }
 
 }  // namespace gb

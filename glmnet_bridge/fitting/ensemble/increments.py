@@ -1,0 +1,105 @@
+"""An encoded network's deviance, as a function of its embeddings' increments (`member.py`).
+
+The tables are a linear function T of the increments, so the increments' score is Tᵀ times the
+tables'. `IncrementObjective` serves any likelihood. Where the core has the family, and there is one
+linear predictor, `CompiledObjective` gives the same answers from one call for each batch.
+"""
+
+import threading
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmnet_bridge._core import native
+from glmnet_bridge._typing import Array, Indices
+from glmnet_bridge.fitting.network.batches import Batches
+from glmnet_bridge.predictors.inputs import ScaledRows
+from glmnet_bridge.predictors.network import EncodedNetwork
+from glmnet_bridge.solvers.objective import Evaluation
+from glmnet_bridge.solvers.stochastic import BatchObjective, HeldOutLoss
+
+
+@dataclass(frozen=True, eq=False)
+class IncrementObjective:
+    """The objective of `batches`, as a function of the embeddings' increments.
+
+    `tables` holds each embedding's slice of the parameters, and its number of units.
+    """
+
+    batches: Batches
+    increments: native.Increments
+    tables: list[tuple[slice, int]]
+    cancelled: threading.Event
+
+    @property
+    def n_rows(self) -> int:
+        return self.batches.n_rows
+
+    def weights(self, params: Array) -> Array:
+        """Return the network's weights, with the increments summed into tables."""
+        weights = params.copy()
+        for at, n_units in self.tables:
+            self.increments.to_table(weights[at].reshape(-1, n_units))
+        return weights
+
+    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
+        if self.cancelled.is_set():
+            raise CancelledError
+        evaluation = self.batches.evaluate_batch(self.weights(params), rows, seed)
+        for at, n_units in self.tables:
+            # The chain rule, from the tables' scores to the increments'.
+            self.increments.to_increments(evaluation.score[at].reshape(-1, n_units))
+        return evaluation
+
+    def held_out(self, params: Array) -> HeldOutLoss | None:
+        return self.batches.held_out(self.weights(params))
+
+    def fastest(self) -> BatchObjective:
+        """Return the core's version of this objective if it has one, or else this."""
+        batches = self.batches
+        loss = batches.family.joint_likelihood.row_loss
+        if loss is None or batches.network.gain.size > 1 or batches.network.wiring is not None:
+            return self
+        compiled = loss.given_response(batches.training.response).compiled
+        return self if compiled is None else CompiledObjective(self, compiled)
+
+
+class CompiledObjective:
+    """The `general` objective, computed by the core's kernel for this one architecture."""
+
+    def __init__(self, general: IncrementObjective, likelihood: native.Likelihood) -> None:
+        batches = general.batches
+        network = batches.network
+        assert isinstance(network, EncodedNetwork)
+        assert isinstance(batches.validation, ScaledRows)
+
+        def deviance_of(rows: ScaledRows) -> native.EncodedDeviance:
+            return native.EncodedDeviance(
+                general.increments,
+                native.Nonlinearity[network.architecture.activation],
+                likelihood,
+                positions=rows.inputs,
+                y=rows.response.y,
+                weights=rows.response.weights,
+                offset=network.eta(np.zeros((rows.n_rows, 1)), rows.offset),
+                gain=network.gain.item(),
+                score_scale=batches.score_scale,
+            )
+
+        self.n_rows = general.n_rows
+        self._cancelled = general.cancelled
+        self._training = deviance_of(batches.training)
+        self._validation = deviance_of(batches.validation)
+        self._validation_rows = np.arange(batches.validation.n_rows)
+        self._validation_nobs = batches.validation.frequencies_or_ones().sum()
+        self._score: Array = np.empty(network.graph.n_params, np.float32)
+
+    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
+        if self._cancelled.is_set():
+            raise CancelledError
+        return Evaluation(self._training.evaluate(params, rows, self._score), self._score)
+
+    def held_out(self, params: Array) -> HeldOutLoss:
+        deviance = self._validation.evaluate(params, self._validation_rows)
+        return HeldOutLoss(deviance / self._validation_nobs)
