@@ -10,6 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
+from glmnet_bridge.fitting import small
 from glmnet_bridge.linalg import design
 from glmnet_bridge.linalg.covariance import LowRankCovariance
 from glmnet_bridge.linalg.information import DenseInformation, SchurInformation
@@ -108,7 +109,12 @@ def with_warnings(formula, options, data=ROWS):
 
 @pytest.fixture
 def eliminating(monkeypatch):
-    return lambda: monkeypatch.setattr(design, "LEAST_LEVELS_ELIMINATED", 8)
+
+    def lower_the_limits():
+        monkeypatch.setattr(design, "LEAST_LEVELS_ELIMINATED", 8)
+        monkeypatch.setattr(small, "_MOST_COLUMNS", 8)
+
+    return lower_the_limits
 
 
 @pytest.mark.parametrize(("formula", "options"), CASES, ids=str)
