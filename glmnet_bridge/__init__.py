@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from glmnet_bridge.models.kaplan_meier import KaplanMeier, kaplan_meier
     from glmnet_bridge.models.network import IteratedGLM
     from glmnet_bridge.models.path import PathResults, fit_path
+    from glmnet_bridge.models.product import Product, product
     from glmnet_bridge.reporting.regression_table import RegressionTable
     from glmnet_bridge.reporting.table import table
 
@@ -49,6 +50,7 @@ __all__ = [
     "Multinomial",
     "PathResults",
     "PooledResults",
+    "Product",
     "RegressionTable",
     "Results",
     "Scorecard",
@@ -68,6 +70,7 @@ __all__ = [
     "nn",
     "plots",
     "pool",
+    "product",
     "set_num_threads",
     "side_by_side",
     "table",
@@ -80,6 +83,7 @@ _DEFERRED = {
     "models.kaplan_meier": ("KaplanMeier", "kaplan_meier"),
     "models.network": ("IteratedGLM",),
     "models.path": ("PathResults", "fit_path"),
+    "models.product": ("Product", "product"),
     "loading": ("load",),
     "reporting.regression_table": ("RegressionTable",),
     "reporting.table": ("table",),

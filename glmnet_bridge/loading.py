@@ -13,6 +13,7 @@ from glmnet_bridge.comparison import Comparison
 from glmnet_bridge.errors import DataError, FormulaError, check_count, described
 from glmnet_bridge.models import images, path
 from glmnet_bridge.models.pooled import PooledResults
+from glmnet_bridge.models.product import Product
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.savable import Saved
@@ -22,6 +23,7 @@ from glmnet_bridge.storage.files import read_model
 MODEL = Saved(
     Results,
     PooledResults,
+    Product,
     path.PathResults,
     images.ImageResults,
     Comparison,
@@ -51,7 +53,8 @@ def load(
     path : str or path
     data : table, optional
         The training rows, which the file does not hold. Residuals, fitted values and refits need
-        them; predictions and the summary do not. Pooled results take a list of their tables.
+        them; predictions and the summary do not. Pooled results take a list of their tables,
+        and so may a product.
     functions : dict, optional
         Your own functions, by the names that the formula calls them. Those of a custom family are
         "family.deviance" and "family.variance", a family of your own class is "family", and a
@@ -97,6 +100,6 @@ def load(
                 f"Cannot load {str(source)!r}. Its contents are not those of a model ({error!r})."
                 + newer * (release != __version__)
             ) from error
-    if data is not None and not isinstance(results, FormulaResults | PooledResults):
+    if data is not None and not isinstance(results, FormulaResults | PooledResults | Product):
         raise ValueError(f"Loading {described(results)} would ignore data=. Leave it out.")
     return results if data is None else results.with_data(data)

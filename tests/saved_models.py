@@ -128,6 +128,12 @@ MAKERS = {
     "penalised": lambda: path("yes ~ x + z + g").at("min"),
     "penalised_multinomial": lambda: path("g ~ x + z", family="multinomial").at(0.01),
     "pooled": lambda: gb.pool(gb.fit("yes ~ x + g", table) for table in IMPUTATIONS),
+    "product": lambda: gb.product(
+        gb.fit("count ~ x + g", ROWS, family="poisson", exposure="t"),
+        gb.fit("amount ~ g", ROWS, family="gamma", link="log"),
+        response="amount",
+    ),
+    "score": lambda: gb.fit("yes ~ 0 + offset(x)", ROWS),
     "images": images,
     "comparison": lambda: gb.compare({"x": gb.fit("yes ~ x", ROWS), (2, "z"): fit_of("penalised")}),
     "mcculloch_pitts": lambda: gb.classic.McCullochPitts(
@@ -153,6 +159,8 @@ def fit_of(name):
 def rows_of(name):
     if name in ("repeated_measures", "estimating_equations"):
         return VISITS
+    if name == "product":
+        return [ROWS, ROWS]
     return {"glm_separated": SEPARATED, "filled": GAPS, "pooled": IMPUTATIONS}.get(name, ROWS)
 
 

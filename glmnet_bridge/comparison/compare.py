@@ -9,6 +9,15 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices, Label, RowValues, TableLike
 from glmnet_bridge.comparison import results
+from glmnet_bridge.comparison.outside import (
+    Entrant,
+    Outsider,
+    for_folds,
+    is_outsider,
+    on_given_rows,
+    own_fits,
+    unpredicted_rows,
+)
 from glmnet_bridge.comparison.pooled import (
     Comparable,
     as_predictors,
@@ -30,14 +39,14 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.covariance.totals import is_one_cluster
 from glmnet_bridge.inference.diagnostics.measures import fit_measures
-from glmnet_bridge.inference.scored import exposure_of, scored_columns
+from glmnet_bridge.inference.scored import exposure_of, known_offset, scored_columns
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.tests.wald import critical_value
-from glmnet_bridge.linalg.observations import first_offset
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
 from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin, score
 from glmnet_bridge.results.new_rows import are_training_rows
+from glmnet_bridge.results.stand_in import StandIn
 from glmnet_bridge.results.whole_likelihood import needs_whole_likelihood
 
 _BY_LIKELIHOOD = (
@@ -48,7 +57,7 @@ _TIE = 1e-6  # a relative difference that two solvers of one model might show
 
 
 def compare(
-    fits: Mapping[Any, Comparable],
+    fits: Mapping[Any, Comparable | Outsider],
     *,
     data: TableLike | Sequence[TableLike] | None = None,
     test: TableLike | None = None,
@@ -69,19 +78,23 @@ def compare(
     ----------
     fits : dict
         Names and results: GLMs, multinomials, networks, points on a path or pooled fits. The first
-        is the baseline. Pooled fits are cross-validated in each imputation.
+        is the baseline. Pooled fits are cross-validated in each imputation. Beside a fit, there may
+        also be scikit-learn estimators, which are cloned and fitted to the first fit's raw
+        variables, with its weights and exposure; what `product` returns; and with `test`, arrays
+        or Series of predicted means for its rows.
     data : table, optional
-        The table that they were fitted to. Needed for models loaded from a file, and for `groups`
-        given by name. For pooled fits, a list of their tables.
+        The table that they were fitted to. Needed for models loaded from a file, for products,
+        and for `groups` given by name. For pooled fits, a list of their tables.
     test : table, optional
         Rows that no model was fitted to. The fits are scored on these as they stand, with no folds
-        and no refits, so they may have had different training rows.
+        and no refits, so they may have had different training rows. An estimator is fitted once,
+        to the first fit's training rows.
     folds : int, default 5
         Folds are stratified by the response, unless there are `groups` or frequency weights.
     groups : column name, array or Series, optional
         Rows with the same label are held out together. The default is a fit's `cluster`.
     seed : int, default 0
-        Decides the folds.
+        Decides the folds, and seeds any estimator that has no ``random_state``.
     alpha : float, default 0.05
         The intervals together cover 1 - alpha, by Bonferroni's rule.
     progress : bool, optional
@@ -125,7 +138,7 @@ def compare(
 
 
 def _by_cross_validation(
-    fits: Mapping[Label, FormulaResults],
+    models: Mapping[Label, Any],
     data: TableLike | None,
     folds: int,
     groups: RowValues,
@@ -133,7 +146,8 @@ def _by_cross_validation(
     alpha: float,
     progress: bool | None,
 ) -> results.Comparison:
-    frames = shared_frames(fits, data)
+    own = shared_frames(own_fits(models), data)
+    fits, frames = _apart(for_folds(models, _entrants(models, own), data, seed))
     by_likelihood = _is_by_likelihood(fits)
     split = split_rows(list(frames.values()), folds, clusterings_of(groups, frames, data), seed)
     frames = {name: split.arrange(frame) for name, frame in frames.items()}
@@ -167,13 +181,14 @@ def _without_undetermined(
 
 
 def _on_test_rows(
-    fits: Mapping[Label, FormulaResults],
+    models: Mapping[Label, Any],
     test: TableLike,
     groups: RowValues,
     alpha: float,
     unseen: Unseen,
 ) -> results.Comparison:
-    frames = frames_of_test(fits, test, unseen)
+    own = frames_of_test(own_fits(models), test, unseen, unpredicted_rows(models, test, unseen))
+    fits, frames = _apart(on_given_rows(models, _entrants(models, own), test, unseen))
     by_likelihood = _is_by_likelihood(fits)
     baseline = next(iter(fits.values()))
     frame = next(iter(frames.values()))
@@ -198,6 +213,19 @@ def _on_test_rows(
     return _assemble(fits, frame, split, records, alpha, notes, by_likelihood)
 
 
+def _entrants(
+    models: Mapping[Label, Any], frames: Mapping[Label, ModelFrame]
+) -> dict[Label, Entrant]:
+    return {name: Entrant(models[name], frame) for name, frame in frames.items()}
+
+
+def _apart(
+    entrants: Mapping[Label, Entrant],
+) -> tuple[dict[Label, FormulaResults], dict[Label, ModelFrame]]:
+    fits = {name: entrant.fit for name, entrant in entrants.items()}
+    return fits, {name: entrant.frame for name, entrant in entrants.items()}
+
+
 def _check_fits(fits: object) -> None:
     if not isinstance(fits, Mapping):
         raise TypeError("fits must map names to results, as in {'glm': glm, 'mlp': mlp}.")
@@ -206,10 +234,11 @@ def _check_fits(fits: object) -> None:
             "A comparison needs at least two fits, of which the first is the baseline."
         )
     for name, fit in fits.items():
-        if not isinstance(fit, Comparable):
+        if not (isinstance(fit, Comparable) or is_outsider(fit)):
             raise TypeError(
                 f"{name!r} is {described(fit)}, not the results of a formula. Pass what "
-                "gb.fit or a model's .fit() returns, or for a path what its .at() returns."
+                "gb.fit or a model's .fit() returns, or for a path what its .at() returns. A "
+                "scikit-learn estimator will do too, or with test= an array of predicted means."
             )
 
 
@@ -266,7 +295,7 @@ def _assemble(
     return results.Comparison(
         pd.DataFrame(table, names).assign(verdict=verdicts),
         by_fold.rename_axis("fold"),
-        (_described(frame, family, folds), means),
+        (_described(frame, family, folds, clusterings), means),
         alpha,
         _facts(frame, split, copies.sum(), len(by_fold)),
         tuple([_BY_LIKELIHOOD, *notes] if by_likelihood else _notes(fits, notes)),
@@ -282,16 +311,22 @@ def _measures(frame: ModelFrame, family: Family, means: Floats, folds: Indices) 
     return {name: measures.get(name, math.nan) for name in names}
 
 
-def _described(frame: ModelFrame, family: Family, folds: Indices) -> pd.DataFrame:
+def _described(
+    frame: ModelFrame, family: Family, folds: Indices, clusterings: list[Indices]
+) -> pd.DataFrame:
     observed = labels(frame) if family.outcome_labels else frame.y
     weights = frame.observations.weights_or_ones()
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
     described.attrs["response"] = frame.spec.response_name
-    if frame.offset is not None:
-        described["offset"] = first_offset(frame.offset)
+    if (offset := known_offset(frame, family.link)) is not None:
+        described["offset"] = offset
         described.attrs["link"] = family.link.name
     if (exposure := exposure_of(frame, family.link)) is not None:
         described["exposure"] = exposure
+    if frame.freq_weights is not None:
+        described["copies"] = frame.freq_weights
+    for way, clusters in enumerate(clusterings, 1):
+        described[f"group_{way}"] = clusters
     return described
 
 
@@ -344,7 +379,12 @@ def _facts(
 def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str]:
     notes = []
     family = family_of(next(iter(fits.values())))
-    if others := [name for name, fit in fits.items() if not family.scores_like(family_of(fit))]:
+    of_formulas = {name: fit for name, fit in fits.items() if not isinstance(fit, StandIn)}
+    if not of_formulas:
+        notes.append(f"The deviance is that of the {family.display_name} family.")
+    if others := [
+        name for name, fit in of_formulas.items() if not family.scores_like(family_of(fit))
+    ]:
         notes.append(
             f"The means of {listed(others, quote=quoted)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
@@ -358,7 +398,8 @@ def _notes_on_folds(
     fits: Mapping[Label, FormulaResults], split: SharedSplit, records: dict[Label, HeldOut]
 ) -> list[str]:
     notes = []
-    if mixed := [name for name, fit in fits.items() if fit._spec.layout.random]:
+    of_formulas = {name: fit for name, fit in fits.items() if not isinstance(fit, StandIn)}
+    if mixed := [name for name, fit in of_formulas.items() if fit._spec.layout.random]:
         held = "Single rows are held out, so other rows of their groups inform the predictions of"
         way_out = "To predict for new groups, pass groups=."
         if split.groups is not None:

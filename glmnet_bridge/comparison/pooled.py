@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -15,16 +16,16 @@ from glmnet_bridge.results.base import FormulaResults
 Comparable = FormulaResults | PooledResults
 
 
-def as_predictors(fits: Mapping[Label, Comparable]) -> dict[Label, FormulaResults]:
-    """Return what scores each fit on new rows."""
+def as_predictors(fits: Mapping[Label, Any]) -> dict[Label, Any]:
+    """Return the models, with any that is pooled as what scores it on new rows."""
     return {
         name: fit._averaged if isinstance(fit, PooledResults) else fit for name, fit in fits.items()
     }
 
 
 def by_imputation(
-    fits: Mapping[Label, Comparable], data: TableLike | Sequence[TableLike] | None
-) -> Iterator[tuple[dict[Label, FormulaResults], TableLike | None]]:
+    fits: Mapping[Label, Any], data: TableLike | Sequence[TableLike] | None
+) -> Iterator[tuple[dict[Label, Any], TableLike | None]]:
     """Yield each imputation's fits and table. A fit that is not pooled stands in all of them."""
     counts = {len(fit.fits) for fit in fits.values() if isinstance(fit, PooledResults)}
     if len(counts) > 1:

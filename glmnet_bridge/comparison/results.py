@@ -77,6 +77,7 @@ class Comparison(Savable):
     rows : DataFrame
         The rows held out: their `fold`, `observed` response and `weight`. A two-valued response is
         1 for the baseline's event. If the baseline has an `offset` or `exposure`, so do they.
+        Frequency weights add `copies`, and each clustering adds its codes, as `group_1` and so on.
     predictions : dict
         Each model's means for those rows: a Series, or for classes a DataFrame.
     alpha : float

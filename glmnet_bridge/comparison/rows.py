@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Indices, Label, RowValues, TableLike
+from glmnet_bridge._typing import Array, Indices, Label, Mask, RowValues, TableLike
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.data.rows import Rows
@@ -30,19 +30,21 @@ def shared_frames(
 
 
 def frames_of_test(
-    fits: Mapping[Label, FormulaResults], test: TableLike, unseen: Unseen
+    fits: Mapping[Label, FormulaResults], test: TableLike, unseen: Unseen, excluded: Mask | None
 ) -> dict[Label, ModelFrame]:
     """Do as `shared_frames` does, with rows that the fits have not seen."""
     frames = {}
     for name, fit in fits.items():
         try:
-            frames[name] = rows_to_score(fit, test, unseen, peers=list(fits.values()))
+            frames[name] = rows_to_score(fit, test, unseen, list(fits.values()), excluded)
         except (DataError, FormulaError) as error:
             raise type(error)(f"{name!r} cannot be scored on test=. {error}") from error
     return _alike(frames, _OTHER_TEST_ROWS)
 
 
 def _alike(frames: dict[Label, ModelFrame], of_other_rows: str) -> dict[Label, ModelFrame]:
+    if not frames:
+        return frames
     (first, baseline), *others = frames.items()
     for name, frame in others:
         if reason := _difference(baseline, frame, of_other_rows):

@@ -95,6 +95,12 @@ def average(descriptions: Sequence[Description]) -> Description:
     return last._replace(valid=valid, mean=total / len(descriptions))
 
 
+def multiply(first: Description, second: Description) -> Description:
+    """Describe the product of two means. The second must have all their inputs."""
+    valid = graph.every([first.valid, second.valid])
+    return second._replace(valid=valid, mean=first.mean * second.mean)
+
+
 def describe_images(
     network: nn.Graph,
     params: Array,
@@ -164,4 +170,4 @@ def _bulk(spec: DesignSpec, predictor: object) -> str:
             sizes["the network of hidden='auto'"] = blend.n_params
         case Network() as network:
             sizes[f"the network of hidden={network.architecture.hidden}"] = len(network.params)
-    return max(sizes, key=sizes.__getitem__)
+    return max(sizes, key=sizes.__getitem__, default="the offset")

@@ -77,6 +77,8 @@ class _Batches:
 
 def _stable_rate(information: Information, metric: Floats, batch_size: int) -> float:
     """Return one over a batch's greatest curvature: about that of all rows, plus the trace / b."""
+    if not len(metric):  # nothing is estimated, so any rate will do
+        return 1.0
     roots = np.sqrt(metric)
     vector = np.cos(np.arange(len(metric)))
     for _ in range(_POWER_STEPS):

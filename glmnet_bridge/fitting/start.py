@@ -215,6 +215,8 @@ def _curvature_of_levels(part: Observations, family: Family, null_eta: Floats) -
 
 def given_start(problem: Problem, params: Floats) -> Floats:
     """Return the working coefficients with the same linear predictors as the user's `params`."""
+    if not len(params):
+        return params
     basis = problem.basis
     is_only_centred = not (len(basis.aliased) or len(basis.replaced) or basis.intercept is None)
     if is_only_centred and owners_of(problem.data) is None:

@@ -8,7 +8,7 @@ import numpy as np
 from glmnet_bridge._typing import Array, Floats, Indices, Label
 from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
-from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.linalg.observations import first_offset
 
@@ -71,7 +71,7 @@ def scored_columns(
     if means.ndim == 1:
         is_chance = frame.spec.response.kind == "binomial"
         exposure = exposure_of(frame, link)
-        facts = *shared, is_chance, first_offset(frame.offset), link, exposure
+        facts = *shared, is_chance, known_offset(frame, link), link, exposure
         return [Scored(frame.y, means, *facts, response=frame.spec.response_name)]
     return [
         Scored(1.0 * (frame.y == code), means[:, code], *shared, True, outcome=outcome)
@@ -90,9 +90,30 @@ def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
     """Return ``exposure=``. Without it, an offset that multiplies a rate is the log of one."""
     if link is None or frame.offset is None or frame.spec.is_weighted_rate:
         return None
-    if "exposure" not in frame.spec.arguments and link.name not in RATE_LINKS:
+    is_implied = link.name in RATE_LINKS and not is_published_score(frame.spec, link)
+    if not ("exposure" in frame.spec.arguments or is_implied):
         return None
     return np.exp(frame.spec.log_exposure(Rows(frame.source, frame.kept)))
+
+
+def is_published_score(spec: DesignSpec, link: Link | None) -> bool:
+    """Say whether the offset is itself the prediction, with at most its intercept estimated anew.
+
+    Beside an intercept, the lone offset of a rate is its exposure.
+    """
+    if link is None or spec.factors or spec.layout.grouped:
+        return False
+    if not (spec.mean_offsets or "offset" in spec.arguments):
+        return False
+    return spec.intercept is None or link.name not in RATE_LINKS or "exposure" in spec.arguments
+
+
+def known_offset(frame: ModelFrame, link: Link | None) -> Floats | None:
+    """Return the part of the linear predictor that is no credit to the model."""
+    if not is_published_score(frame.spec, link):
+        return first_offset(frame.offset)
+    exposure = exposure_of(frame, link)
+    return None if exposure is None else np.log(exposure)
 
 
 def dense_ranks(values: Array) -> Indices:

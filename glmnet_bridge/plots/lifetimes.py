@@ -11,6 +11,7 @@ from glmnet_bridge._typing import Array, Floats, Label, TableLike
 from glmnet_bridge.errors import DataError, check_flag, listed
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.scenarios import Scenario
+from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.effects.averages import grid, value_text
 from glmnet_bridge.inference.rating.one_way import classified, column_of
 from glmnet_bridge.inference.summary import format_pvalue
@@ -55,6 +56,7 @@ def survival(
     risk: bool = False,
     alpha: float | None = 0.05,
     at_risk: bool = True,
+    unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw survival or cumulative incidence against time, with bands and the numbers at risk.
@@ -76,6 +78,8 @@ def survival(
         The bands are pointwise, and cover 1 - alpha. None leaves them out.
     at_risk : bool
         Whether to print the numbers at risk below the axis.
+    unseen : {"raise", "nan", "base"}
+        For the rows of `new`, as in ``predict``. Under "nan" such a row has no curve.
     ax : Axes, optional
 
     Examples
@@ -87,6 +91,8 @@ def survival(
     """
     if not isinstance(fit, KaplanMeier):
         canvas.require_feature(fit, Feature.TIME_TO_EVENT, "a fit of Surv(), or kaplan_meier()")
+    if new is None and unseen != "raise":
+        raise ValueError("unseen= is about new rows. Pass those as new=, or leave it out.")
     spec = fit._spec
     is_risk = check_flag("risk", risk) or cause is not None
     number = cause_number(cause, spec) if is_risk else None
@@ -97,7 +103,7 @@ def survival(
             )
         curves = _of_groups(fit, number, alpha)
     else:
-        curves = _of_model(fit, new, by, number, alpha)
+        curves = _of_model(fit, new, by, number, alpha, unseen)
 
     has_counts = check_flag("at_risk", at_risk) and getattr(fit, "_training", True) is not None
     ax = canvas.one_axes(ax, (6.4, 4.2 + 0.2 * len(curves) * has_counts))
@@ -150,7 +156,12 @@ def _of_groups(fit: KaplanMeier, cause: int | None, alpha: float | None) -> list
 
 
 def _of_model(
-    fit: Results, new: TableLike | None, by: str | None, cause: int | None, alpha: float | None
+    fit: Results,
+    new: TableLike | None,
+    by: str | None,
+    cause: int | None,
+    alpha: float | None,
+    unseen: Unseen,
 ) -> list[_Curve]:
     if new is not None and by is not None:
         raise ValueError("new= draws single rows and by= draws averages. Pass one of them.")
@@ -162,7 +173,7 @@ def _of_model(
     else:
         names = _row_names(new, Table(new).index)
         _check_count(len(names), "Pass fewer rows")
-        columns = _of_rows(fit, new, cause, times, alpha).reshape(4, len(names), -1)
+        columns = _of_rows(fit, new, cause, times, alpha, unseen).reshape(4, len(names), -1)
     return [_Curve(name, times, columns[0, k], columns[2:, k]) for k, name in enumerate(names)]
 
 
@@ -199,11 +210,16 @@ def _scenarios(fit: Results, by: str | None) -> dict[str, Scenario]:
 
 
 def _of_rows(
-    fit: Results, new: TableLike, cause: int | None, times: Floats, alpha: float | None
+    fit: Results,
+    new: TableLike,
+    cause: int | None,
+    times: Floats,
+    alpha: float | None,
+    unseen: Unseen,
 ) -> Floats:
     """Return the estimates, standard errors and limits, by row and then time."""
     has_errors = fit._answers("survival(intervals=True)") and alpha is not None
-    ask = partial(fit._curves, cause, new, offset=None, unseen="raise", random=True)
+    ask = partial(fit._curves, cause, new, offset=None, unseen=unseen, random=True)
     ask(0, has_errors, 0.05)  # for any warning about the rows
     with quietly():  # each line ends with its stratum's follow-up
         if has_errors and alpha is not None:

@@ -6,6 +6,7 @@ import pandas as pd
 from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula.terms.unseen import Unseen
+from glmnet_bridge.models.product import Product
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.canvas import GREY, Artist, Axes
 from glmnet_bridge.plots.series import rate_name, rows_name, volume_name
@@ -17,7 +18,7 @@ _HEADROOM = 0.15  # for the legend
 
 
 def actual_expected(
-    fits: canvas.Fits[Results],
+    fits: canvas.Fits[Results | Product],
     variable: str,
     *,
     data: TableLike | None = None,
@@ -31,7 +32,7 @@ def actual_expected(
     Parameters
     ----------
     fits : results, or dict of results
-        Models of one mean.
+        Models of one mean, or products of two.
     variable, data, bins, alpha, unseen
         As for a fit's ``actual_expected``, which gives the numbers.
     ax : Axes, optional
@@ -44,10 +45,12 @@ def actual_expected(
     >>> gb.plots.actual_expected(fit, "area", data=cells).lines[0].get_ydata().tolist()
     [0.1, 0.26]
     """
-    named: dict[Label, Results] = canvas.named(fits, Results, "a model of the mean")
-    if any(fit.family.outcome_labels for fit in named.values()):
+    named: dict[Label, Results | Product] = canvas.named(
+        fits, Results | Product, "a model of the mean"
+    )
+    peers = [fit for fit in named.values() if isinstance(fit, Results)]
+    if any(fit.family.outcome_labels for fit in peers):
         raise ValueError("This plot is of one mean. For classes, see fit.actual_expected().")
-    peers = list(named.values())
     results = [fit._one_way(variable, data, bins, alpha, unseen, peers) for fit in named.values()]
     tables = [table for table, _ in results]
     first = tables[0]

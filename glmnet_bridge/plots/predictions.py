@@ -11,13 +11,16 @@ from glmnet_bridge.inference.diagnostics.measures import auc
 from glmnet_bridge.inference.scored import Scored
 from glmnet_bridge.inference.survival.times import Time
 from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.calibration_curve import Curve, calibration_curve
 from glmnet_bridge.plots.canvas import GUIDE, Axes
 from glmnet_bridge.plots.risk_calibration import calibration_at_time
-from glmnet_bridge.plots.series import Models, Predictive, read_series, rows_name
+from glmnet_bridge.plots.series import Models, Predictive, Series, read_series, rows_name
 from glmnet_bridge.plots.thinning import binned_means
 from glmnet_bridge.results.results import Results
 
 _MOST_STEPS = 2000
+_HISTOGRAM_BINS = 40
+_STRIP = 0.14  # the histogram's share of the height
 
 
 def calibration(
@@ -30,7 +33,10 @@ def calibration(
     unseen: Unseen = "raise",
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the observed mean against the predicted, in bins of about equal weight.
+    """Draw the observed mean against the predicted, in bins and as a smooth curve.
+
+    The curve is a spline, with a pointwise 95% band that allows for clusters. It is left out if
+    there are very few events or distinct predictions. A histogram of the predictions lies below.
 
     Rows are binned by their predictions without any offset or exposure, which would pass for
     skill. Under the log link the points are then rates, for one unit of exposure.
@@ -39,6 +45,8 @@ def calibration(
     ----------
     fits : results, dict of results, or Comparison
         A comparison gives held-out predictions. Classes have a line each.
+        A dict may also hold products, predicted means and scikit-learn estimators, as in
+        `glmnet_bridge.compare` with `data` as its test rows.
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
     bins : int, default 10
@@ -63,20 +71,29 @@ def calibration(
         return calibration_at_time(fits, data, bins, time, cause, unseen, ax)
     series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
     as_rates = all(
-        scored.exposure is not None and scored.link == Link("log") for _, scored in series
+        scored.exposure is not None and scored.link == Link("log") for _, scored, _ in series
     )
     ax = canvas.one_axes(ax, (5.4, 4.6))
     entries = []
-    for number, (name, scored) in enumerate(series):
+    # Means with an exposure have no curve, which would take that exposure for skill.
+    curves = [
+        calibration_curve(scored, units) if as_rates or scored.exposure is None else None
+        for _, scored, units in series
+    ]
+    for number, (name, scored, _) in enumerate(series):
         style = canvas.stroke(number) | {"marker": canvas.marker(number), "markersize": 5}
+        if curves[number] is not None:
+            style["linestyle"] = "none"
         points = _calibration_points(scored, bins, as_rates)
         entries.append((ax.plot(*points, **style)[0], name))
+    _draw_curves(ax, curves)
+    _draw_histograms(ax, series, as_rates)
     corner = float(np.mean(ax.get_xlim()))
     ax.axline((corner, corner), slope=1, **GUIDE)
     canvas.legend(ax, [entry for entry in entries if entry[1]], loc="upper left")
     words = ("probability", "proportion") if series[0].scored.is_chance else ("mean", "mean")
     words = ("rate per unit of exposure", "rate") if as_rates else words
-    title = f"Calibration on {rows_name(fits, data)}"
+    title = f"Calibration on {rows_name(fits, data)}" + ", with 95% bands" * any(curves)
     return canvas.label(ax, f"Predicted {words[0]}", f"Observed {words[1]}", title)
 
 
@@ -95,6 +112,8 @@ def roc(
         Models of two or more classes, those of `gb.classic` included. Of several classes, each is
         held against the rest. A comparison's curve pools the folds, while its area, as in its
         table, counts only pairs within a fold.
+        A dict may also hold products, predicted means and scikit-learn estimators, as in
+        `glmnet_bridge.compare` with `data` as its test rows.
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
     unseen : {"raise", "nan", "base"}
@@ -109,12 +128,12 @@ def roc(
     'AUC 0.750'
     """
     series = read_series(fits, data, unseen, Predictive, "a classifier", ranks=True)
-    if not all(scored.is_chance for _, scored in series):
+    if not all(scored.is_chance for _, scored, _ in series):
         raise ValueError("An ROC curve needs a binomial or multinomial model. Try calibration().")
-    curves = [_roc_points(name, scored) for name, scored in series]
+    curves = [_roc_points(name, scored) for name, scored, _ in series]
     ax = canvas.one_axes(ax, (5.4, 4.8))
     entries = []
-    for number, ((name, scored), curve) in enumerate(zip(series, curves, strict=True)):
+    for number, ((name, scored, _), curve) in enumerate(zip(series, curves, strict=True)):
         area = f"AUC {auc(scored, scored.weights):.3f}"
         name = f"{canvas.short(name)} ({area})" if name else area
         entries.append((ax.plot(*curve, **canvas.stroke(number))[0], name))
@@ -123,6 +142,39 @@ def roc(
     canvas.legend(ax, entries, loc="lower right")
     title = f"ROC on {rows_name(fits, data)}"
     return canvas.label(ax, "False positive rate", "True positive rate", title)
+
+
+def _draw_curves(ax: Axes, curves: list[Curve | None]) -> None:
+    for number, curve in enumerate(curves):
+        if curve is not None:
+            ax.plot(curve.predicted, curve.observed, linewidth=1.3, **canvas.stroke(number))
+    # A band may be very wide at its ends, so it does not set the scale.
+    low, high = ax.get_ylim()
+    left, right = ax.get_xlim()
+    for number, curve in enumerate(curves):
+        if curve is not None:
+            style = {"color": canvas.colour(number), "alpha": 0.15, "linewidth": 0}
+            ax.fill_between(curve.predicted, curve.low, curve.high, **style)
+    ax.set(xlim=(left, right), ylim=(min(low, left), max(high, right)))
+
+
+def _draw_histograms(ax: Axes, series: list[Series], as_rates: bool) -> None:
+    """Show where the predictions lie, in a strip that is added along the bottom."""
+    left, right = ax.get_xlim()
+    edges = np.linspace(left, right, _HISTOGRAM_BINS + 1)
+    shares = []
+    for _, scored, _ in series:
+        values = scored.rates if as_rates else scored.predicted
+        weights = scored.volumes if as_rates else scored.weights
+        shares.append(np.histogram(values, edges, weights=weights)[0] / weights.sum())
+    tallest = np.max(shares) or 1.0
+    for number, heights in enumerate(shares):
+        style = {"color": canvas.colour(number), "alpha": 0.35, "linewidth": 0, "fill": True}
+        heights = 0.9 * _STRIP * heights / tallest
+        ax.stairs(heights, edges, transform=ax.get_xaxis_transform(), **style)
+    low, high = ax.get_ylim()
+    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+    ax.set_ylim(low - (high - low) * _STRIP / (1 - _STRIP), high)
 
 
 def _calibration_points(scored: Scored, bins: int, as_rates: bool) -> tuple[Floats, Floats]:

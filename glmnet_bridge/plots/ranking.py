@@ -45,6 +45,8 @@ def lift(
     ----------
     fits : results, dict of results, or Comparison
         Each model sorts the rows for itself. A comparison gives held-out predictions.
+        A dict may also hold products, predicted means and scikit-learn estimators, as in
+        `glmnet_bridge.compare` with `data` as its test rows.
     data : table, optional
         Rows to predict, with their responses. By default, those of each fit.
     bins : int, default 10
@@ -64,7 +66,7 @@ def lift(
     series = _read(fits, data, unseen)
     ax = canvas.one_axes(ax)
     entries = []
-    for number, (name, scored) in enumerate(series):
+    for number, (name, scored, _) in enumerate(series):
         middles, actual, predicted = _binned_rates(scored, scored.rate_ranks, bins)
         style = {"color": canvas.colour(number), "marker": canvas.marker(number), "markersize": 5}
         drawn = ax.plot(middles, actual, **style)[0]
@@ -112,14 +114,14 @@ def double_lift(
     middles, actual, _ = _binned_rates(first, ranks, bins)
     ax = canvas.one_axes(ax)
     entries = [(ax.plot(middles, actual, "o-", color="black", markersize=5)[0], "actual")]
-    for number, (name, scored) in enumerate(series):
+    for number, (name, scored, _) in enumerate(series):
         style = canvas.stroke(number + 1) | {"color": canvas.colour(number), "markersize": 5}
         predicted = _binned_rates(scored, ranks, bins)[2]
         line = ax.plot(middles, predicted, marker=canvas.marker(number + 1), **style)[0]
         entries.append((line, name))
     canvas.legend(ax, entries, loc="best")
     _percent_axis(ax)
-    ratio = " / ".join(canvas.short(name, 16) for name, _ in series[::-1])
+    ratio = " / ".join(canvas.short(name, 16) for name, _, _ in series[::-1])
     across = f"Share of {volume_name(first)}, from the lowest {ratio}"
     return canvas.label(ax, across, rate_name(first), f"Double lift on {rows_name(fits, data)}")
 
@@ -149,11 +151,11 @@ def lorenz(
     'Gini 0.222'
     """
     series = _read(fits, data, unseen)
-    curves = [_lorenz_points(scored) for _, scored in series]
+    curves = [_lorenz_points(scored) for _, scored, _ in series]
     ax = canvas.one_axes(ax, (5.4, 4.8))
     entries = []
     first = series[0].scored
-    for number, ((name, scored), curve) in enumerate(zip(series, curves, strict=True)):
+    for number, ((name, scored, _), curve) in enumerate(zip(series, curves, strict=True)):
         index = f"Gini {gini(scored, scored.weights):.3f}"
         name = f"{canvas.short(name)} ({index})" if name else index
         entries.append((ax.plot(*curve, **canvas.stroke(number))[0], name))
@@ -197,14 +199,14 @@ def decision_curve(
     [0.375, 0.3]
     """
     series = _read(fits, data, unseen)
-    if any(scored.outcome is not None for _, scored in series):
+    if any(scored.outcome is not None for _, scored, _ in series):
         raise ValueError("A decision curve is of one event. Fit it against the other classes.")
     first = series[0].scored
     at = _thresholds(series, thresholds)
     ax = canvas.one_axes(ax)
     entries = list[tuple[Artist, str]]()
-    benefits = [_net_benefits(scored, scored.rates, at) for _, scored in series]
-    for number, ((name, _), net_benefits) in enumerate(zip(series, benefits, strict=True)):
+    benefits = [_net_benefits(scored, scored.rates, at) for _, scored, _ in series]
+    for number, ((name, _, _), net_benefits) in enumerate(zip(series, benefits, strict=True)):
         entries.append((ax.plot(at, net_benefits, **canvas.stroke(number))[0], name or "model"))
     of_all = _net_benefits(first, np.full(len(first.y), np.inf), at)
     entries.append((ax.plot(at, of_all, color=GREY, linewidth=0.9)[0], "act on all"))
@@ -219,7 +221,7 @@ def decision_curve(
 
 def _read(fits: Models, data: TableLike | None, unseen: Unseen) -> list[Series]:
     series = read_series(fits, data, unseen, Results | SigmoidNeuronResults, "a model of the mean")
-    if len({scored.exposure is None for _, scored in series}) > 1:
+    if len({scored.exposure is None for _, scored, _ in series}) > 1:
         raise ValueError(
             "Only some of these models have an exposure, so their rates are in different units. "
             "Draw them apart, or pass what gb.compare returns, which uses the baseline's for all."
@@ -232,7 +234,7 @@ def _two_of_the_same_rows(series: list[Series]) -> tuple[Scored, Scored]:
         raise ValueError(
             "A double lift chart needs two models of one mean, as in {'current': a, 'new': b}."
         )
-    (_, first), (_, second) = series
+    first, second = (each.scored for each in series)
     if not (np.array_equal(first.y, second.y) and np.allclose(first.volumes, second.volumes)):
         raise DataError(
             "The two models have different rows, responses or exposures. Pass data=, without the "
@@ -270,7 +272,7 @@ def _lorenz_points(scored: Scored) -> tuple[Floats, Floats]:
 def _thresholds(series: list[Series], requested: Sequence[float] | Floats | None) -> Floats:
     most = 1.0 if series[0].scored.is_binary else np.inf
     if requested is None:
-        top = max(np.quantile(scored.rates, 0.99, method="lower") for _, scored in series)
+        top = max(np.quantile(scored.rates, 0.99, method="lower") for _, scored, _ in series)
         return np.linspace(0, min(top, 0.99 * most), _THRESHOLDS)
     at = np.sort(np.ravel(requested))
     if not (at.dtype.kind in "fiu" and len(at) and at[0] >= 0 and at[-1] < most):

@@ -1,13 +1,20 @@
 """The predictions and outcomes that a plot draws, from fits or from a comparison."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import UnionType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from glmnet_bridge._typing import Label, TableLike
 from glmnet_bridge.classic.results import ClassifierResults
+from glmnet_bridge.comparison.outside import (
+    Entrant,
+    Outsider,
+    on_given_rows,
+    own_fits,
+    unpredicted_rows,
+)
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
@@ -15,13 +22,16 @@ from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.models.product import Product
 from glmnet_bridge.plots import canvas
+from glmnet_bridge.plots.calibration_curve import Units
 from glmnet_bridge.results.base import FormulaResults
-from glmnet_bridge.results.new_rows import determined_rows
+from glmnet_bridge.results.new_rows import determined_rows, rows_to_score
 from glmnet_bridge.results.results import Results
+from glmnet_bridge.results.stand_in import StandIn
 
 Predictive = Results | ClassifierResults
-Models: TypeAlias = canvas.Fits[Predictive] | Comparison
+Models: TypeAlias = Predictive | Product | Mapping[Any, Predictive | Outsider] | Comparison
 
 
 class Series(NamedTuple):
@@ -29,6 +39,7 @@ class Series(NamedTuple):
 
     name: str
     scored: Scored
+    units: Units
 
 
 def read_series(
@@ -47,10 +58,21 @@ def read_series(
         if data is not None or unseen != "raise":
             raise ValueError("A comparison has its own held-out rows. Leave out data= and unseen=.")
         return list(_held_out(fits))
-    named: dict[Label, Predictive] = canvas.named(fits, kind, wanted)
+    models: dict[Label, Any] = dict(fits) if isinstance(fits, Mapping) else {None: fits}
+    named = own_fits(models) if isinstance(fits, Mapping | Product) else models
+    if named or not models:
+        canvas.named(named, kind, wanted)
+    check_unseen(unseen)
     peers = list(named.values())
-    frames = {name: rows_to_draw(fit, data, unseen, peers) for name, fit in named.items()}
-    first, *others = frames.values()
+    excluded = None if data is None else unpredicted_rows(models, data, unseen)
+    own = {}
+    for name, fit in named.items():
+        if data is not None and isinstance(fit, Results):  # with its clusters, for any band
+            own[name] = Entrant(fit, rows_to_score(fit, data, unseen, peers, excluded))
+        else:
+            own[name] = Entrant(fit, rows_to_draw(fit, data, unseen, peers))
+    entrants = on_given_rows(models, own, data, unseen)
+    first, *others = (entrant.frame for entrant in entrants.values())
     if data is not None and not all(
         first.index.unique().equals(other.index.unique()) for other in others
     ):
@@ -60,9 +82,9 @@ def read_series(
             DataWarning,
         )
     return [
-        Series(canvas.joined(name, scored.outcome), scored)
-        for name, fit in named.items()
-        for scored in _predicted(fit, frames[name], ranks)
+        Series(canvas.joined(name, scored.outcome), scored, _units(frame))
+        for name, (fit, frame) in entrants.items()
+        for scored in _predicted(fit, frame, ranks)
     ]
 
 
@@ -95,10 +117,17 @@ def volume_name(scored: Scored) -> str:
     return "rows" if (scored.weights == 1).all() else "weight"
 
 
-def _predicted(fit: Predictive, frame: ModelFrame, ranks: bool) -> list[Scored]:
+def _units(frame: ModelFrame) -> Units:
+    return Units(frame.freq_weights, frame.observations.clusterings)
+
+
+def _predicted(fit: FormulaResults, frame: ModelFrame, ranks: bool) -> list[Scored]:
+    if isinstance(fit, StandIn):
+        return scored_columns(frame, fit._score(frame)[0], fit.family.link)
     if isinstance(fit, ClassifierResults):
         linear = fit._linear(frame.design)
         return scored_columns(frame, linear if ranks else fit._output.mean(linear), None)
+    assert isinstance(fit, Results)
     fit._require_scored_means()
     if not ranks and fit.family.link.name in RATE_LINKS:
         fit._spec.require_one_exposure("A plot of rates")
@@ -113,6 +142,10 @@ def _held_out(comparison: Comparison) -> Iterator[Series]:
     folds = rows["fold"].to_numpy()
     is_chance = bool(comparison.table["auc"].notna().any())
     offset = rows["offset"].to_numpy() if "offset" in rows else None
+    units = Units(
+        copies=rows["copies"].to_numpy() if "copies" in rows else None,
+        clusterings=[codes.to_numpy() for _, codes in rows.filter(like="group_").items()],
+    )
     for name, means in comparison.predictions.items():
         if means.ndim == 1:
             scored = Scored(
@@ -126,9 +159,9 @@ def _held_out(comparison: Comparison) -> Iterator[Series]:
                 exposure=rows["exposure"].to_numpy() if "exposure" in rows else None,
                 response=rows.attrs["response"],
             )
-            yield Series(str(name), scored)
+            yield Series(str(name), scored, units)
             continue
         for outcome, chances in means.items():
             y = (observed == outcome).to_numpy(np.float64)
             scored = Scored(y, chances.to_numpy(), weights, folds, is_chance=True, outcome=outcome)
-            yield Series(canvas.joined(name, outcome), scored)
+            yield Series(canvas.joined(name, outcome), scored, units)

@@ -124,8 +124,14 @@ class Exportable(Savable):
         description = self._prediction_to_export(
             which, outcome, offset, exposure, random, has_singles=False
         )
-        _refuse_blank_beside_missing(self._spec)  # type: ignore[attr-defined]
+        for spec in self._specs:
+            _refuse_blank_beside_missing(spec)
         save_onnx(description, path)
+
+    @property
+    def _specs(self) -> tuple[DesignSpec, ...]:
+        """Those of the formulas that the prediction reads."""
+        return (self._spec,)  # type: ignore[attr-defined]
 
     def _prediction_to_export(
         self: Any,

@@ -23,6 +23,7 @@ from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.folds import SharedSplit
 from glmnet_bridge.results.new_rows import inestimable_rows
+from glmnet_bridge.results.stand_in import StandIn
 from glmnet_bridge.results.whole_likelihood import minus_twice_log_likelihoods
 from glmnet_bridge.solvers.progress import Progress
 
@@ -108,17 +109,21 @@ def run_fold(
     try:
         with quietly():
             start = perf_counter()
-            refit = fit._refit(training_rows(frame, train, groups))
+            is_stand_in = isinstance(fit, StandIn)
+            refit = fit._refit(training_rows(frame, train, groups, relearn=not is_stand_in))
             record.seconds.append(perf_counter() - start)
-            held = rows_under(frame.take(test), refit._spec)
+            held = frame.take(test)
+            held = held if is_stand_in else rows_under(held, refit._spec)
+        scored = score(refit, held, baseline or (refit, held), record.events, by_likelihood)
     except (DataError, FormulaError) as error:
         raise type(error)(f"{name!r} cannot be cross-validated. {error}") from error
     record.choices[refit._choice] += 1
     record.events["separated"] += bool(getattr(refit, "separated", False))
     record.events["unconverged"] += not getattr(refit, "converged", True)
-    scored = score(refit, held, baseline or (refit, held), record.events, by_likelihood)
     record.means[test], record.deviances[test] = scored
     record.undetermined[test] = inestimable_rows(refit, held)
+    if is_stand_in and record.means.ndim == 1:
+        record.undetermined[test] = np.isnan(record.means[test])
     return refit, held
 
 
@@ -130,13 +135,16 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def training_rows(frame: ModelFrame, positions: Indices, groups: Indices | None) -> ModelFrame:
+def training_rows(
+    frame: ModelFrame, positions: Indices, groups: Indices | None, relearn: bool = True
+) -> ModelFrame:
     """Return rows to refit on, which must include every level.
 
     If the formula learnt only levels, learning it again would change nothing, so its columns are
     reused.
     """
-    rows = frame.take(positions) if _learns_only_levels(frame.spec) else frame.refit_on(positions)
+    relearn = relearn and not _learns_only_levels(frame.spec)
+    rows = frame.refit_on(positions) if relearn else frame.take(positions)
     # With the groups as its clusters, a refit's tuning keeps them together too.
     return rows if groups is None else replace(rows, cluster=dense_ranks(groups[positions]))
 

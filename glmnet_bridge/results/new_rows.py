@@ -38,9 +38,15 @@ def determined_rows(
     data: TableLike,
     unseen: Unseen = "raise",
     peers: Sequence[FormulaResults] = (),
+    excluded: Mask | None = None,
 ) -> ModelFrame:
-    """Build rows with a response, less those that the fit or any of its `peers` cannot predict."""
+    """Build rows with a response, less those that the fit or any of its `peers` cannot predict.
+
+    `excluded` marks the rows of `data` for which a product of two means has no prediction.
+    """
     frame = other_rows(fit._spec, data, unseen, [peer._spec for peer in peers])
+    if excluded is not None:
+        frame = _without_excluded(frame, excluded)
     is_lost = _in_source(frame, inestimable_rows(fit, frame))
     for peer in peers:
         if peer is not fit and getattr(peer, "aliased", None):
@@ -58,7 +64,26 @@ def determined_rows(
     if count == len(frame.y):
         raise DataError(f"{finding}. None is left. Merge levels, or leave out the terms concerned.")
     warn(f"{finding}. They are left out.", DataWarning)
-    source = with_flags(frame.source, "subset", is_used & ~is_lost)
+    return _restricted(frame, is_used & ~is_lost)
+
+
+def _without_excluded(frame: ModelFrame, excluded: Mask) -> ModelFrame:
+    is_used = _in_source(frame, np.ones(len(frame.y), bool))
+    if len(excluded) != len(is_used):  # counts by class, which no product is a model of
+        return frame
+    if not (count := np.count_nonzero(excluded & is_used)):
+        return frame
+    if count == len(frame.y):
+        raise DataError("The product of the two means has no prediction for any of the rows.")
+    warn(
+        f"The product has no prediction for {count:,} of the rows. They are left out.", DataWarning
+    )
+    return _restricted(frame, is_used & ~excluded)
+
+
+def _restricted(frame: ModelFrame, is_kept: Mask) -> ModelFrame:
+    """Return some rows of the source, which keep their positions in it."""
+    source = with_flags(frame.source, "subset", is_kept)
     rest = frame_under(frame.spec, source, "drop", allow_empty=False)
     return replace(rest, n_missing=frame.n_missing)
 
@@ -75,9 +100,10 @@ def rows_to_score(
     data: TableLike,
     unseen: Unseen = "raise",
     peers: Sequence[FormulaResults] = (),
+    excluded: Mask | None = None,
 ) -> ModelFrame:
     """Build rows with a response, in the clusters and strata that the fit's columns give them."""
-    frame = in_clusters_of(fit, determined_rows(fit, data, unseen, peers), data)
+    frame = in_clusters_of(fit, determined_rows(fit, data, unseen, peers, excluded), data)
     return frame if frame.cluster is not None else replace(frame, cluster=_new_groups(frame))
 
 

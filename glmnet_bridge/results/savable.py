@@ -14,6 +14,7 @@ _DESCRIPTIONS = {
     "images": "an image network",
     "mcculloch-pitts": "a McCulloch-Pitts neuron",
     "path": "a whole path",
+    "product": "a product of two means",
 }
 
 

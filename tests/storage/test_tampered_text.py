@@ -25,7 +25,7 @@ EVERY_KIND = [
     *("glm_clustered", "additive", "inflated", "multinomial", "absorbed", "absorbed_multinomial"),
     *("conditional", "mixed", "mixed_multinomial", "mixed_network", "network_clustered"),
     *("network_multinomial", "path", "penalised", "penalised_multinomial", "images", "comparison"),
-    *("glm_negative_binomial", "tweedie", "survey", "filled", "ordinal", "pooled"),
+    *("glm_negative_binomial", "tweedie", "survey", "filled", "ordinal", "pooled", "product"),
     *("glm", "mcculloch_pitts", "perceptron", "circuit", "sigmoid_neuron", "kernel_mean"),
 ]
 

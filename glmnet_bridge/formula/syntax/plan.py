@@ -205,8 +205,6 @@ def _check_terms(
                 )
             if by_name[name] in response:
                 raise FormulaError(f"The response {name!r} is also on the right of the '~'.")
-    if not terms:
-        raise FormulaError("The formula leaves nothing to estimate. Add a term or the intercept.")
 
 
 def _plain_sum(formula: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Plan | None:
@@ -280,6 +278,9 @@ def _parse(
     if parsed.intercept is not False:
         terms.insert(0, ())
     terms, random = _without_random(terms, calls_of_bars)
+    is_published_score = bool(offsets) and not random
+    if not (terms or is_published_score):
+        raise FormulaError("The formula leaves nothing to estimate. Add a term or the intercept.")
     _check_terms(terms, known.by_name, response)
     smooth_code = tuple(factor for factor in known.named(terms) if factor.wrapper == "s")
     smooth_calls = tuple(map(known.take_apart, smooth_code))

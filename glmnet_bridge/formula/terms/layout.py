@@ -203,7 +203,7 @@ def lay_out(
         layout = _with_predictor(layout, predictor, alone)
     for smooth in smooths:
         layout = _with_smooth(layout, SmoothTerm.of(smooth, len(layout.column_names), factors))
-    if not layout.column_names:
+    if terms and not layout.column_names:  # a published score has no terms
         raise DataError("The formula leaves nothing to estimate. Add a term or the intercept.")
     return layout
 

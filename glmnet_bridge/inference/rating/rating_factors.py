@@ -15,6 +15,7 @@ from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.factors import Factor
 from glmnet_bridge.formula.terms.layout import RandomTerm, grouping_key
+from glmnet_bridge.inference.rating.fixed import neutral_level
 
 _MOST_VALUES = 100  # of a number, for each to have its own row
 _QUANTILES = np.linspace(0, 1, 21)
@@ -58,7 +59,7 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
     known_volumes = {name: volumes * ~is_missing for name, is_missing in missing_by_name.items()}
     factors = [
         _of_variable(rows, name, readers, known_volumes.get(name, volumes), grids, chosen.get(name))
-        for name, readers in _readers(rows).items()
+        for name, readers in readers_by_variable(rows).items()
     ]
     if grids:
         raise DataError(
@@ -99,7 +100,7 @@ def _with_missing(
     return factor._replace(levels=[*factor.levels, MISSING], values=values, codes=codes)
 
 
-def _readers(rows: Scenario) -> dict[str, dict[str, Factor]]:
+def readers_by_variable(rows: Scenario) -> dict[str, dict[str, Factor]]:
     """Gather the factors that read one column under its name. Any other stands for itself."""
     readers: dict[str, dict[str, Factor]] = {}
     for key, factor in rows.spec.factors.items():
@@ -129,12 +130,18 @@ def _of_variable(
         _, first_rows, codes = np.unique(column.values, return_index=True, return_inverse=True)
         levels = pd.Index(column.take(first_rows).to_pandas()).tolist()
         return RatingFactor(name, levels, {k: rows.values[k][first_rows] for k in readers}, codes)
-    grid = _grid(name, column, volumes, grids.pop(name, None), base)
+    grid = tabulated_values(name, column, volumes, grids.pop(name, None), base)
+    values = evaluated(rows, name, readers, grid) if is_raw else {name: grid.floats()}
+    return RatingFactor(name, value_labels(grid), values, nearest_points(grid, column))
+
+
+def value_labels(grid: Column) -> list[Label]:
+    return [_whole(level) for level in pd.Index(grid.to_pandas()).tolist()]
+
+
+def nearest_points(grid: Column, column: Column) -> Indices:
     points = grid.floats()
-    codes = np.searchsorted((points[1:] + points[:-1]) / 2, column.floats())
-    values = _evaluated(rows, name, readers, grid) if is_raw else {name: points}
-    levels = [_whole(level) for level in pd.Index(grid.to_pandas()).tolist()]
-    return RatingFactor(name, levels, values, codes)
+    return np.searchsorted((points[1:] + points[:-1]) / 2, column.floats())
 
 
 def _of_levels(rows: Scenario, name: str, readers: dict[str, Factor]) -> RatingFactor:
@@ -153,7 +160,7 @@ def _of_levels(rows: Scenario, name: str, readers: dict[str, Factor]) -> RatingF
     return RatingFactor(name, names, dict(zip(readers, cells.T.copy(), strict=True)), codes.ravel())
 
 
-def _grid(
+def tabulated_values(
     name: str, column: Column, volumes: Floats, requested: Sequence[Label] | None, base: Label
 ) -> Column:
     """Return the values at which to tabulate a number or a date, in rising order."""
@@ -186,7 +193,7 @@ def _default_grid(column: Column, volumes: Floats) -> list[Label]:
     return [points[0], *map(round, points[1:-1].tolist(), digits), points[-1]]
 
 
-def _evaluated(
+def evaluated(
     rows: Scenario, name: str, readers: Mapping[str, Factor], column: Column
 ) -> dict[str, Array]:
     """Return the factors that read a variable, at some values of it."""
@@ -221,7 +228,9 @@ def _base(rows: Scenario, factor: RatingFactor, volumes: Floats, base: Base) -> 
     if factor.is_random:
         return count
     if isinstance(base, Mapping) and factor.name in base:
-        return _position(rows, factor, base[factor.name])
+        return find_level(rows, factor, base[factor.name])
+    if (neutral := neutral_level(rows, factor.values)) is not None:
+        return neutral
     if base != "reference":
         return int(np.bincount(factor.codes, volumes, count).argmax())
     key, *others = factor.values
@@ -234,7 +243,7 @@ def _base(rows: Scenario, factor: RatingFactor, volumes: Floats, base: Base) -> 
     return formula_factor.contrast.reference if formula_factor is not None and is_treatment else 0
 
 
-def _position(rows: Scenario, factor: RatingFactor, level: Label) -> int:
+def find_level(rows: Scenario, factor: RatingFactor, level: Label) -> int:
     """Find a level by its value, by its label or, for bands, by a value in it."""
     if level in factor.levels:
         return factor.levels.index(level)
@@ -244,7 +253,7 @@ def _position(rows: Scenario, factor: RatingFactor, level: Label) -> int:
     variable = rows.spec.variables.get(factor.name)
     if variable is not None and variable.kind != "categorical" and not isinstance(level, str):
         readers = {key: rows.spec.factors[key] for key in factor.values}
-        at_level = _evaluated(rows, factor.name, readers, read_column(factor.name, [level]))
+        at_level = evaluated(rows, factor.name, readers, read_column(factor.name, [level]))
         matches = np.all([factor.values[key] == at_level[key] for key in readers], axis=0)
         if matches.ndim == 1 and matches.any():
             return int(matches.argmax())

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Floats, Indices, Label, Mask
+from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
 from glmnet_bridge.fitting.estimate import Estimate, Variances
 from glmnet_bridge.formula.data.levels import label
@@ -26,6 +26,7 @@ from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.covariance.multiway import largest_variances
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.prediction import linear_variances
+from glmnet_bridge.inference.rating.fixed import fixed_keys
 from glmnet_bridge.inference.rating.one_way import totals
 from glmnet_bridge.inference.rating.rating_factors import RatingFactor
 from glmnet_bridge.inference.scored import Scored
@@ -75,6 +76,7 @@ class Tariff(NamedTuple):
         owners = {key: at for at, factor in enumerate(self.factors) for key in factor.values}
         of_mean = self.rows.spec.predictors[MEAN]
         terms = [term.factors for term in of_mean.terms.values()]
+        terms += [(key,) for key in fixed_keys(self.rows)]
         for grouped in of_mean.grouped:
             terms += [(*slope, grouping_key(grouped.call.grouping)) for slope in grouped.call.terms]
         crossings: set[_Crossing] = {()}
@@ -110,18 +112,26 @@ class Tariff(NamedTuple):
     ) -> tuple[Floats, Floats, Mask]:
         """Return each cell's log relativity, its margin of error, and whether it is unknown."""
         # Inclusion and exclusion over the subsets of the factors leaves their interaction alone.
-        signed = [
-            ((-1) ** (len(cells) - len(kept)), self._design({at: cells[at] for at in kept}, count))
-            for kept in _subsets(tuple(cells))
-        ]
+        signed = []
+        fixed = np.zeros(count)
+        for kept in _subsets(tuple(cells)):
+            sign = (-1) ** (len(cells) - len(kept))
+            values = self._values({at: cells[at] for at in kept}, count)
+            signed.append((sign, self._design(values, count)))
+            fixed += sign * sum(values[key] for key in fixed_keys(self.rows))
         with np.errstate(invalid="ignore"):  # separation makes some infinite
             logs = np.sum([sign * self._log_means(design) for sign, design in signed], axis=0)
+        logs += fixed
         is_lost = np.any([self.surface.inestimable(design) for _, design in signed], axis=0)
         is_lost |= ~np.isfinite(logs)
         margins = np.full(count, np.nan)
         if (covariance := self.inference.covariance) is not None and self._has_errors(cells):
             errors = np.sqrt(largest_variances(covariance, partial(self._variances, signed)))
-            margins = np.where(is_lost, np.nan, critical_values(alpha, self._dfs(signed)) * errors)
+            margins = np.zeros(count)  # a relativity that an offset fixes has no error, and no df
+            if errors.any():
+                multiples = critical_values(alpha, self._dfs(signed))
+                margins = np.where(errors == 0, 0, multiples * errors)
+            margins[is_lost] = np.nan
         is_base = np.zeros(count, bool)
         for at, levels in cells.items():
             is_base |= levels == self.factors[at].base
@@ -141,13 +151,15 @@ class Tariff(NamedTuple):
             return not self.rows.spec.layout.absorbs_intercept
         return all(self.factors[at].grouping is None or self.factors[at].is_random for at in cells)
 
-    def _design(self, cells: Mapping[int, Indices], count: int) -> Design:
+    def _values(self, cells: Mapping[int, Indices], count: int) -> dict[str, Array]:
         """Return rows with some factors at these levels, and the others at their bases."""
-        values = {
+        return {
             key: by_level[cells.get(at, np.full(count, factor.base))]
             for at, factor in enumerate(self.factors)
             for key, by_level in factor.values.items()
         }
+
+    def _design(self, values: Mapping[str, Array], count: int) -> Design:
         rows = Rows(self.rows.source.take(np.zeros(count, np.int64)))
         return assemble(self.rows.spec.layout, values, rows, any_size=True)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 
@@ -14,9 +15,10 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
 from glmnet_bridge.inference.covariance.totals import warn_of_one_cluster
+from glmnet_bridge.inference.rating.fixed import with_fixed_relativities
 from glmnet_bridge.inference.rating.one_way import one_way_table
 from glmnet_bridge.inference.rating.points import Scaling
-from glmnet_bridge.inference.rating.rating_factors import Base, Grids, rating_factors
+from glmnet_bridge.inference.rating.rating_factors import Base, Grids, RatingFactor, rating_factors
 from glmnet_bridge.inference.rating.relativities import Tariff
 from glmnet_bridge.inference.scored import Scored, scored_columns
 from glmnet_bridge.inference.survival.times import Times, TimesLike
@@ -184,7 +186,8 @@ class AssessmentMembers(PredictionMembers):
         """Return a model under the log link as a rating table: a base rate, and its multipliers.
 
         A row's prediction is the base rate, times the relativity of its level in each variable and
-        interaction, times its exposure.
+        interaction, times its exposure. An offset beside ``exposure=`` is a fixed relativity, and
+        is tabulated with the variable that it reads.
 
         Parameters
         ----------
@@ -216,16 +219,10 @@ class AssessmentMembers(PredictionMembers):
         >>> fit.relativities()["relativity"].round(3).to_dict()
         {('(base)', ''): 0.083, ('area', 'a'): 3.12, ('area', 'b'): 1.0}
         """
-        self._require("relativities()")
-        self._require_multiplicative()
         fit = self._given(data)
-        frame, (scored,) = fit._scored_rows(None)
-        rows = Scenario.of(frame)
+        rows, scored = fit._rated_rows()
         factors = rating_factors(rows, scored.volumes, base, at)
-        tariff = Tariff(self._surface, fit._inference, rows, scored, factors)
-        if (part := self._find(RandomEffectsPart)) is None:
-            return tariff.table(alpha, None, {})
-        return tariff.table(alpha, part.variances, part.effects(fit, alpha))
+        return fit._rating_table(rows, scored, factors, alpha)
 
     def scorecard(self, points: float = 600, odds: float = 50, pdo: float = 20) -> Scorecard:
         """Return a logistic model as whole points for each level of each variable.
@@ -254,6 +251,26 @@ class AssessmentMembers(PredictionMembers):
         check_positive("odds", odds)
         check_positive("pdo", pdo)
         return Scorecard._of(self, Scaling(points, odds, pdo))
+
+    def _rated_rows(self, offset_is_exposure: bool = True) -> tuple[Scenario, Scored]:
+        """Return the training rows, whose factors include any offsets that are not the exposure."""
+        self._require("relativities()")
+        self._require_multiplicative()
+        frame, (scored,) = self._scored_rows(None)
+        rows = Scenario.of(frame)
+        if "exposure" in self._spec.arguments:
+            return with_fixed_relativities(rows), scored
+        if scored.exposure is not None and offset_is_exposure:
+            return rows, scored
+        return with_fixed_relativities(rows), replace(scored, exposure=None)
+
+    def _rating_table(
+        self, rows: Scenario, scored: Scored, factors: Sequence[RatingFactor], alpha: float
+    ) -> pd.DataFrame:
+        tariff = Tariff(self._surface, self._inference, rows, scored, factors)
+        if (part := self._find(RandomEffectsPart)) is None:
+            return tariff.table(alpha, None, {})
+        return tariff.table(alpha, part.variances, part.effects(self, alpha))
 
     def _require_multiplicative(self) -> None:
         family = self.family

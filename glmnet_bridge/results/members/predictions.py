@@ -26,6 +26,7 @@ from glmnet_bridge.inference.effects.marginal import Margins
 from glmnet_bridge.inference.effects.population import Population, Random
 from glmnet_bridge.inference.effects.terms import term_table
 from glmnet_bridge.inference.prediction import Prediction
+from glmnet_bridge.inference.scored import is_published_score
 from glmnet_bridge.inference.several_predictors import linked_means
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import valid_variances
@@ -390,6 +391,8 @@ class PredictionMembers(FittedModel, MarginalEffects):
                 f"{asker} needs exposure=. Under the {family.link.name} link, an offset is not the "
                 "log of one."
             )
+        if has_offset_alone and is_published_score(self._spec, family.link):
+            raise ValueError(f"{asker} needs exposure=. This model's offset is its whole score.")
         spec = super()._per_unit(asker)
         if family.zero_part_argument == "hurdle":
             # Its mean at exactly one unit is known, unless the hurdle has terms in the exposure.

@@ -420,12 +420,14 @@ class LinearPart(MainPart):
         tables = coefficient_tables(tidy, fit._spec, fit.family, alpha, letter, exponentiate, dfs)
         if fit._has(Feature.RANDOM_EFFECTS):
             tables[0] = replace(tables[0], caption=tables[0].caption or "Fixed effects")
-        if fit._has(Feature.SMOOTHS) or fit._spec.layout.conditioned:
+        if fit._has(Feature.SMOOTHS) or fit._spec.layout.conditioned or not fit._spec.column_names:
             return [table for table in tables if table.rows]
         return tables
 
     def notes(self, fit: FittedModel, exponentiate: bool) -> list[str]:
         notes = fit.family.coefficient_notes(self.shown_values(fit))
+        if not fit._spec.column_names:
+            notes = ["There are no coefficients: the offset is the whole linear predictor."]
         if random_effects := fit._find(RandomEffectsPart):
             notes += marginal_likelihood_notes(self.options, random_effects.variances, fit)
         if sandwich := self.sandwich(fit):
