@@ -157,9 +157,13 @@ def test_the_coding_changes_neither_the_fit_nor_its_cross_validation(response, o
         assert_allclose(first.at(lam).predict(data), second.at(lam).predict(data), atol=1e-5)
 
 
-def test_matched_sets_do_not_depend_on_the_reference_level():
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("case ~ {} * h + a + strata(set)", "binomial"), ("Surv(share, binary) ~ {} * h + a", "cox")],
+)
+def test_a_relative_likelihood_does_not_depend_on_the_reference_level(formula, family):
     first, second = (
-        gb.fit_path(f"case ~ {g} + h + a + strata(set)", DATA, by_term=True, n_lambdas=8)
+        gb.fit_path(formula.format(g), DATA, family=family, by_term=True, n_lambdas=8)
         for g in ("g", "C(g, Treatment('r'))")
     )
     assert_allclose(first.lambdas, second.lambdas)

@@ -6,6 +6,7 @@
 #include "coordinate.hpp"
 #include "network.hpp"
 #include "ordinal.hpp"
+#include "path.hpp"
 #include "stochastic.hpp"
 
 namespace {
@@ -151,6 +152,46 @@ void check_coordinate_descent() {
     active_coordinate_kernels().descend_gram(
         {size, l1.data(), l2.data(), lower.data(), upper.data(), point.data(), score.data(), 1e-26, 0, 1000}, gram.data());
     record("coordinate descent", point, 1e-9);
+
+    std::vector<Index> members(size), starts;
+    std::iota(members.begin(), members.end(), 0);
+    for (Index first = 0; first <= size; first += 3) starts.push_back(first);
+    const Doubles group_l1(size, 0.9);
+    point.assign(size, 0);
+    score = uniform(size, -1, 1);
+    active_coordinate_kernels().descend_groups(
+        {size, group_l1.data(), l2.data(), lower.data(), upper.data(), point.data(), score.data(), 1e-26, 0, 1000},
+        {size / 3, starts.data(), members.data()}, gram.data());
+    record("group descent", point, 1e-7);
+}
+
+// A logistic path with one output, or a multinomial one with several, without an intercept.
+void check_path(Index n_outputs) {
+    const Index p = 150, size = n_outputs * p;
+    const Problem problem(p);
+    Doubles y = uniform(kRows, 0, n_outputs > 1 ? n_outputs : 2), scores(size);
+    for (double& value : y) value = static_cast<int>(value);
+    for (Index at = 0; at < size; ++at)
+        for (Index i = 0; i < kRows; ++i) {
+            const double residual = n_outputs > 1 ? (y[i] == at / p) - 1.0 / n_outputs : y[i] - 0.5;
+            scores[at] += problem.x[at % p * kRows + i] * residual / kRows;
+        }
+    const Doubles ones(size, 1), zeros(size), l2(size, 0.1), lower(size, -0.4), upper(size, 9), weights(kRows, 1.0 / kRows);
+    std::vector<Index> slots(p);
+    std::iota(slots.begin(), slots.end(), 0);
+    const Likelihood logistic{Family::binomial, 0, Link::logit};
+    const PathKernels& kernels = active_path_kernels();
+    PathSolver* solver = kernels.on_rows(
+        {n_outputs, p, ones.data(), l2.data(), lower.data(), upper.data(), zeros.data(), scores.data(), 1, 0.1, 1e-15, 0, 100, size},
+        {&problem.view, slots.data(), zeros.data(), ones.data(), ones.data(), n_outputs > 1 ? nullptr : &logistic,
+         {y.data(), weights.data(), nullptr}});
+    const Doubles lambdas{0.04, 0.035, 0.03, 0.02, 0.015, 0.01, 0.002};
+    const Index n = lambdas.size();
+    Doubles deviances(n), values(n * size);
+    std::vector<Index> counts(n), coordinates(n * size);
+    kernels.solve(solver, {n, lambdas.data(), -9, 0, deviances.data(), counts.data(), n * size, coordinates.data(), values.data()});
+    kernels.destroy(solver);
+    record("path of " + std::to_string(n_outputs), deviances, 1e-6);
 }
 
 Op operation(OpKind kind, Features source, Features target, Index units, Index params) {
@@ -220,6 +261,7 @@ std::vector<Answer> run_cases() {
     check_families();
     check_ordinal();
     check_coordinate_descent();
+    for (const Index n_outputs : {1, 3}) check_path(n_outputs);
     for (const auto function : {Nonlinearity::logistic, Nonlinearity::tanh, Nonlinearity::softplus, Nonlinearity::silu}) {
         check_network(active_network_kernels().in_float, function);
         check_network(active_network_kernels().in_double, function);

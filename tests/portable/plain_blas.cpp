@@ -44,4 +44,18 @@ int potrf(Index n, double* a) {
     return 0;
 }
 
+int potrs(Index n, Index n_rhs, const double* factor, double* b) {
+    for (double* x = b; x < b + n * n_rhs; x += n) {
+        for (Index j = 0; j < n; ++j) {
+            x[j] /= factor[j * n + j];
+            for (Index i = j + 1; i < n; ++i) x[i] -= factor[j * n + i] * x[j];
+        }
+        for (Index j = n - 1; j >= 0; --j) {
+            for (Index i = j + 1; i < n; ++i) x[j] -= factor[j * n + i] * x[i];
+            x[j] /= factor[j * n + j];
+        }
+    }
+    return 0;
+}
+
 }  // namespace gb::blas

@@ -1,8 +1,10 @@
 """The steps of `descent.py` taken by the core, a stretch of lambdas in each call.
 
-On all but tall tables, a Newton step is too short for Python to keep up. The core has the same
-working set, screening, line search and stopping rule (`_core/src/kernels/path.cpp`), for the
-families that it knows and the multinomial. It holds no lock, so folds can share the threads.
+On all but tall tables, a Newton step is too short for Python to keep up. The core takes the same
+steps (`_core/src/kernels/path.cpp`) for the families that it knows and for the multinomial. Only
+the quadratic model is minimised otherwise: through a Cholesky factor that is updated from one λ to
+the next, where the general descent starts afresh with sweeps. It releases the GIL, so folds can run
+on separate threads.
 
 Least squares with no more columns than rows reads the rows only once, for its Gram matrix.
 
@@ -28,7 +30,7 @@ _MOST_FREE = 2500  # coordinates, whose Cholesky factor the core keeps
 # The core copies its working set and has one thread. With more values than this in that set, the
 # general descent does better, as it reads the rows in place on every thread.
 _MOST_VALUES = 1 << 23
-_MOST_STORED = 1 << 21  # values of factors' columns
+_MOST_STORED = 1 << 20  # values in factors' columns; with more, it pays to leave them coded
 _ROOM = 1 << 16  # nonzero coefficients in a stretch
 
 
@@ -133,8 +135,7 @@ def _solver(descent: PathDescent, options: PathOptions, lambda_max: float) -> na
 
 def _suits_gram(design: Design, family: Family, options: PathOptions) -> bool:
     """Return whether this is least squares, with enough lambdas to repay a Gram of all columns."""
-    n_lambdas = options.n_lambdas
-    widest = min(design.n_rows, 200 + 20 * n_lambdas, _MOST_FREE)
+    widest = min(design.n_rows, 200 + 20 * options.n_lambdas, _MOST_FREE)
     return family.is_least_squares and design.n_columns <= widest
 
 

@@ -12,8 +12,8 @@ only while |sⱼ| ≤ λ l1ⱼ, so we call |sⱼ| / l1ⱼ its *entry λ*. Most c
 3. check the KKT conditions outside it, admit whatever violates them, and go back to 2.
 
 Under a group lasso, |·| is the norm over a group, whose coordinates share their entry λ. The guess
-in step 1 affects only the speed. See Tibshirani et al. (2012), "Strong rules for
-discarding predictors in lasso-type problems", JRSS B 74.
+in step 1 affects only the speed. See Tibshirani et al. (2012), "Strong rules for discarding
+predictors in lasso-type problems", JRSS B 74.
 """
 
 import math

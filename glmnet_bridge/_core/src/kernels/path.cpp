@@ -497,8 +497,8 @@ private:
         for (Index a = 0; a < n; ++a) {
             const Coordinate& c = coordinates_[free_[a]];
             const bool is_as_last = a > 0 && c.l2 == coordinates_[free_[a - 1]].l2;
-            rescaling_[a] = is_as_last ? rescaling_[a - 1]
-                                       : std::sqrt((fixed_curvature_ + fixed_lambda_ * c.l2) / (curvature + lambda_ * c.l2));
+            const double before = fixed_curvature_ + fixed_lambda_ * c.l2, now = curvature + lambda_ * c.l2;
+            rescaling_[a] = is_as_last ? rescaling_[a - 1] : std::sqrt(before / now);
             direction_[a] = rescaling_[a] * c.gradient;
         }
         factor_.solve(direction_.data());

@@ -76,7 +76,7 @@ public:
             std::memset(eta_of_[k], 0, padded_ * sizeof(double));
             if (rows_.response.offset) std::memcpy(eta_of_[k], rows_.response.offset + k * n_, n_ * sizeof(double));
         }
-        std::memset(scores, 0, places.size() * n_outputs_ * sizeof(double));
+        for (Index at = 0; at < places.size() * n_outputs_; ++at) scores[at] = 0;
         total_curvature_ = 0;
         // A run of rows stays in cache from its linear predictors to its scores.
         const Index run = round_up(kCachedValues / (places.size() + 1) + 1, 256);
