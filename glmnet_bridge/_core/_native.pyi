@@ -345,7 +345,7 @@ class Likelihood:
     ) -> float: ...
 
 def fit_small(
-    model: Likelihood,
+    model: Likelihood | Link,
     curvature: int,
     design: Design,
     picks: Indices,
@@ -362,5 +362,16 @@ def fit_small(
 ) -> list[tuple[float, float]]: ...
 def ordinal_terms(
     link: Link, curvature: int, y: Floats, weights: Floats | None, eta: Floats, out: Floats
+) -> None: ...
+def interval_terms(
+    link: Link,
+    order: int,
+    start: int,
+    stop: int,
+    y: Floats,
+    weights: Floats | None,
+    eta: Floats,
+    log_gaps: Floats,
+    out: Floats,
 ) -> None: ...
 def link_values(link: Link, quantity: LinkQuantity, eta: Floats, out: Floats) -> None: ...

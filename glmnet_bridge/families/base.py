@@ -364,6 +364,11 @@ class Family(Capabilities, Wording, ABC):
         return None
 
     @property
+    def rough_kind(self) -> Curvature:
+        """The curvature for starts and rough sizes. It is positive in the first predictor."""
+        return Curvature.EXPECTED
+
+    @property
     def is_canonical(self) -> bool:
         """Whether the observed curvature is the expected one."""
         return False

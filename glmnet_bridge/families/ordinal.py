@@ -11,6 +11,9 @@ The linear predictors are a₁ = η - θ₁ and aₖ = log(θₖ - θₖ₋₁),
 Predictor k moves all the ends from the k-th on, each by the same amount. So an entry (j, k) of the
 curvature with j < k is the slope of the ends in aⱼ, times a sum that depends only on k. The core
 returns those two factors, and the diagonal.
+
+Such tables serve networks, paths and the expected information. Linear fits read only each row's own
+two thresholds, through `likelihoods/thresholds.py`.
 """
 
 from collections.abc import Callable, Hashable
@@ -28,8 +31,9 @@ from glmnet_bridge.families.classes import Classes
 from glmnet_bridge.families.links import PROBABILITY_LINKS, Link
 from glmnet_bridge.families.several import PartedFamily
 from glmnet_bridge.families.wording import Section
-from glmnet_bridge.likelihoods.base import Curvature, RowTerms
+from glmnet_bridge.likelihoods.base import Curvature, Likelihood, RowTerms
 from glmnet_bridge.likelihoods.curvature import EntryCurvature, RowCurvature
+from glmnet_bridge.likelihoods.thresholds import ThresholdRows
 
 _MOST_CLASSES = 101
 
@@ -138,16 +142,25 @@ class Ordinal(Classes, PartedFamily):
         jacobian = np.eye(len(params), k=1)
         jacobian[n_slopes:, 0] = -1
         jacobian[n_slopes:, 1 + n_slopes :] = np.tri(len(gaps) + 1, len(gaps), -1) * gaps
-        thresholds = np.cumsum([-params[0], *gaps])
-        return Restated(np.r_[params[1 : 1 + n_slopes], thresholds], jacobian)
+        thresholds = np.concatenate([-params[:1], gaps]).cumsum()
+        return Restated(np.concatenate([params[1 : 1 + n_slopes], thresholds]), jacobian)
 
     def most_likely_class(self, eta: Floats) -> Indices:
         return self.mean(eta).argmax(axis=1)
 
     def starting_eta(self, totals: Totals) -> Floats:
         counts = np.maximum(totals.sums, totals.sums[totals.sums > 0].min() / 2)
-        thresholds = self.link(np.cumsum(counts)[:-1] / counts.sum())
-        return np.r_[-thresholds[0], np.log(np.diff(thresholds))]
+        thresholds = self.link(counts.cumsum()[:-1] / counts.sum())
+        return np.concatenate([-thresholds[:1], np.log(thresholds[1:] - thresholds[:-1])])
+
+    @property
+    def joint_likelihood(self) -> Likelihood:
+        return ThresholdRows(self, native.Link[self.link.name])
+
+    @property
+    def rough_kind(self) -> Curvature:
+        """The observed one costs least, and is positive if the link's density is log-concave."""
+        return Curvature.EXPECTED if self.link.name == "cauchit" else Curvature.OBSERVED
 
     def row_terms(
         self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED

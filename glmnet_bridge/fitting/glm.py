@@ -75,8 +75,12 @@ def estimate_glm(
 
 
 def row_deviances(part: Observations, family: Family, predictor: FittedPredictor) -> Floats:
-    eta = predictor.linear_predictor(part.design, part.offset)
-    return family.joint_likelihood.evaluate(eta, part.response, Curvature.NONE).deviance
+    likelihood = family.joint_likelihood
+    if isinstance(predictor, Estimate) and likelihood.takes_compact(part):
+        eta = predictor.linear.compact(part.design, part.offset)
+    else:
+        eta = predictor.linear_predictor(part.design, part.offset)
+    return likelihood.evaluate(eta, part.response, Curvature.NONE).deviance
 
 
 def deviance_of(part: Observations, family: Family, predictor: FittedPredictor) -> float:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from glmnet_bridge.families import Family
-from glmnet_bridge.likelihoods.base import Curvature
-from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.control import Control, method_for
 
 
 class RobustCause(Enum):
@@ -51,4 +50,4 @@ class GLMOptions:
 
 def default_method(family: Family) -> str:
     """Step on the curvature that gives the family's standard errors."""
-    return "newton" if family.information_kind == Curvature.OBSERVED else "irls"
+    return method_for(family.information_kind)

@@ -16,6 +16,7 @@ from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.conditioning import Conditioned, condition, needs_no_change
 from glmnet_bridge.linalg.information import DenseInformation, Information
 from glmnet_bridge.linalg.observations import Dataset, Observations
+from glmnet_bridge.linalg.parts import CompactParts
 from glmnet_bridge.linalg.standardiser import dense_totals
 
 _THINNING = 16
@@ -119,11 +120,16 @@ def centred(
 def prior_gram(part: Observations, basis: Basis | None = None) -> Information:
     """Return XᵀWX under the prior weights, in the working columns of `basis` if one is given."""
     design = part.design if basis is None else part.design.rebased(basis)
-    gram = design.gram(part.weights_or_ones())
+    weights = part.weights_or_ones()
     if design.owners is None:
-        return gram
+        return design.gram(weights)
     owners = design.working_owners  # columns of two linear predictors are never aliased
-    return DenseInformation(gram.dense() * (owners[:, None] == owners))
+    if not CompactParts.suit(design):
+        return DenseInformation(design.sandwich(weights) * (owners[:, None] == owners))
+    gram = weights.sum() * np.eye(len(owners))
+    if len(first := np.flatnonzero(owners == 0)):
+        gram[np.ix_(first, first)] = design.owned_by(0).sandwich(weights)
+    return DenseInformation(gram)
 
 
 def working_weights(part: Observations, family: Family, coefs: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A small GLM in one call of the core, since Python between its short passes would take the time.
+"""A small GLM or ordinal model in one call of the core, where Python would take most of the time.
 
 The core does just what `problem.py`, `start.py` and `solve.py` do when all goes well. It centres
 the columns, checks that they are well conditioned, chooses a cold start, takes full Newton steps
@@ -18,6 +18,7 @@ from glmnet_bridge.fitting.objective import Dispersion
 from glmnet_bridge.fitting.problem import Problem
 from glmnet_bridge.fitting.solve import Solved
 from glmnet_bridge.fitting.start import mean_for_regression, offset_total, starting_targets
+from glmnet_bridge.likelihoods.thresholds import ThresholdRows
 from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import DenseCovariance
 from glmnet_bridge.linalg.information import DenseInformation
@@ -39,16 +40,21 @@ def solve_small(
     """
     if not (isinstance(data, Observations) and intercept == 0 and _is_small(data)):
         return None
-    loss = family.joint_likelihood.row_loss
-    if loss is None or loss.compiled is None or not _takes_plain_steps(family, control):
+    model = _compiled(data, family)
+    if model is None or not _takes_plain_steps(family, control):
         return None
     size = data.design.n_columns
+    n_first = size + 1 - len(family.predictors)  # the later columns are those of the log gaps
+    first = data.design if n_first == size else data.design.owned_by(0)
+    if first.n_columns != n_first or first.slots.n_slots > _MOST_COLUMNS:
+        return None
     totals = Totals.of(data, family)
     weighted_target = None
     if start is None:
         null_eta = family.starting_eta(totals)
         start = np.zeros(size)
         start[0] = null_eta[0] - offset_total(data) / totals.weight
+        start[n_first:] = null_eta[1:]
         if (mean := mean_for_regression(family, totals)) is not None:
             target = starting_targets(data, family, mean, null_eta)[0]
             weighted_target = data.weights_or_ones() * target
@@ -57,11 +63,11 @@ def solve_small(
     vectors = np.empty((3, size))
     matrices = np.empty((3, size, size))
     records = native.fit_small(
-        loss.compiled,
+        model,
         control.curvature,
-        data.design.native,
-        data.design.slots.picks,
-        data.y,
+        first.native,
+        first.slots.picks,
+        np.asarray(data.y, np.float64),
         data.weights,
         data.offset,
         start,
@@ -89,12 +95,25 @@ def solve_small(
     )
 
 
+def _compiled(rows: Observations, family: Family) -> native.Likelihood | native.Link | None:
+    """Return the core's twin of the family, which for an ordinal model is its link."""
+    likelihood = family.joint_likelihood
+    owners = rows.design.owners
+    if isinstance(likelihood, ThresholdRows):
+        if len(family.predictors) == 1:
+            return likelihood.link
+        has_gaps_last = owners is not None and (owners[1:] >= owners[:-1]).all()
+        return likelihood.link if has_gaps_last and likelihood.takes_compact(rows) else None
+    loss = likelihood.row_loss
+    return None if loss is None or owners is not None else loss.compiled
+
+
 def _is_small(rows: Observations) -> bool:
-    """Say whether the rows are one chunk, of few columns that are each one of the core's slots."""
+    """Say whether the rows are one chunk, of columns that are each one of the core's slots."""
     design = rows.design
-    is_plain = design.basis is None and design.owners is None and design.slots.matrix is None
+    is_plain = design.basis is None and design.slots.matrix is None
     is_one_chunk = rows.n_rows > 0 and len(design.chunks) == 1
-    return is_plain and is_one_chunk and design.slots.n_slots <= _MOST_COLUMNS
+    return is_plain and is_one_chunk
 
 
 def _takes_plain_steps(family: Family, control: Control) -> bool:

@@ -23,11 +23,17 @@ from glmnet_bridge.fitting.problem import (
 )
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.likelihoods.independent import IndependentRows
-from glmnet_bridge.linalg.observations import Observations, Response, add_offset, first_offset
+from glmnet_bridge.linalg.observations import (
+    Dataset,
+    Observations,
+    Response,
+    add_offset,
+    first_offset,
+)
 from glmnet_bridge.linalg.parts import Parts
 from glmnet_bridge.penalties import Ridge
 from glmnet_bridge.solvers import newton
-from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.control import Control, method_for
 from glmnet_bridge.solvers.objective import Evaluation
 
 # A rare factor level may be separated in the sample. So in the fit to the sample, each level has a
@@ -52,7 +58,11 @@ def cold_start(
     has_own_columns = predictors_have_own_columns(data, family)
     mean = mean_for_regression(family, totals) if curvature_kind else None
     candidates = [] if has_own_columns else [intercepts_only.ravel()]
-    if mean is not None or problem.basis.intercept is None or has_own_columns:
+    if has_own_columns and problem.basis.intercept is not None and _is_compact(data, family):
+        owners = owners_of(data)
+        assert owners is not None
+        candidates.append(np.where(owners > 0, null_eta[owners], intercepts_only[0]))
+    elif mean is not None or problem.basis.intercept is None or has_own_columns:
         cross_products = data.total(_starting_cross_products, family, mean, null_eta)
         gram = problem.gram if problem.sample in (None, data) else data.total(prior_gram)
         candidates.append(gram.least_damped().solve(cross_products).ravel())
@@ -67,6 +77,11 @@ def cold_start(
             "start_params=."
         )
     return _feasible_start(objective, family, point, float(null_eta[0]), curvature_kind)
+
+
+def _is_compact(data: Dataset, family: Family) -> bool:
+    """Say whether the later linear predictors are bare intercepts, as thresholds are."""
+    return family.has_thresholds and all(data.gather(family.joint_likelihood.takes_compact))
 
 
 def mean_for_regression(family: Family, totals: Totals) -> float | None:
@@ -171,12 +186,13 @@ def warm_start(
     assert sample is not None
     totals = sample.total(Totals.of, family)
     pilot = Deviance.linear(sample, family, totals)
-    point, at_start = cold_start(problem, family, totals, pilot, Curvature.EXPECTED)
+    point, at_start = cold_start(problem, family, totals, pilot, family.rough_kind)
     row_curvatures = sample.gather(_curvature_of_levels, family, family.starting_eta(totals))[0]
     ridge = Ridge(row_curvatures * (_PRIOR_ROWS * totals.weight / sample.n_rows))
     # The sample's own optimum is sqrt(coefficients) of its standard errors from the whole's.
-    control = Control(tol=2 * math.sqrt(len(point)), maxiter=12, progress=False)
-    at_start = with_penalty(at_start, ridge, point, Curvature.EXPECTED)
+    method = method_for(family.rough_kind)
+    control = Control(method, tol=2 * math.sqrt(len(point)), maxiter=12, progress=False)
+    at_start = with_penalty(at_start, ridge, point, family.rough_kind)
     rough = newton.minimise(Penalised(pilot, ridge), point, control, at_start)
     on_sample = rough.evaluation
     point = rough.params + on_sample.matrix.least_damped().solve(on_sample.score)

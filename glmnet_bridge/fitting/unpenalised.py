@@ -26,6 +26,7 @@ from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.observations import Dataset, Observations, select_columns
+from glmnet_bridge.solvers.control import Control, method_for
 from glmnet_bridge.solvers.objective import Status
 
 
@@ -134,8 +135,12 @@ def fit_unpenalised(data: Dataset, terms: Terms, family: Family) -> Unpenalised:
     return base
 
 
+def _control_for(family: Family) -> Control:
+    return replace(QUIETLY, method=method_for(family.rough_kind))
+
+
 def _with_absorbed_effects(rows: Observations, terms: Terms, family: Family) -> Unpenalised:
-    fit = fit_absorbed(rows, terms, family, QUIETLY)
+    fit = fit_absorbed(rows, terms, family, _control_for(family))
     problem = fit.problem
     assert problem.rows.design.basis is not None
     return Unpenalised(
@@ -161,7 +166,8 @@ def _without_absorbed_effects(data: Dataset, terms: Terms, family: Family) -> Un
         data = data.apply(select_columns, fixed)
 
     def glm_of(rows: Dataset) -> tuple[Estimate, Family]:
-        return estimate_glm(rows.apply(select_columns, free), len(free), terms.intercept, family)
+        rows = rows.apply(select_columns, free)
+        return estimate_glm(rows, len(free), terms.intercept, family, _control_for(family))
 
     # A sample cannot show that the other rows' means are feasible.
     sample = None if has_edges(family) else sample_of(data, terms.n_fixed)

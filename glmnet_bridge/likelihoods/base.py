@@ -123,6 +123,13 @@ class Likelihood(ABC):
         used only if `kind` asks for one.
         """
 
+    def takes_compact(self, rows: Observations) -> bool:
+        """Say whether the η of these rows may be a compact vector (`linalg/parts.py`).
+
+        The score and the products with W are then compact too.
+        """
+        return False
+
     def chunks(self, response: Response, wanted: list[slice]) -> list[slice]:
         """Move the cuts between some runs of rows to where the deviance is a sum over the runs."""
         return response.whole_sets(wanted)

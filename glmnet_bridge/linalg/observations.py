@@ -254,6 +254,7 @@ def first_offset(offset: Floats | None) -> Floats | None:
 def add_offset(eta: Floats, offset: Floats | None) -> Floats:
     """Add an offset in place: to the first of several linear predictors, unless it has them all."""
     if offset is not None:
-        target = eta if offset.ndim == eta.ndim else eta[:, 0]
+        # A compact η (see `parts`) goes on beyond the rows.
+        target = eta[: len(offset)] if offset.ndim == eta.ndim else eta[:, 0]
         target += offset
     return eta

@@ -9,6 +9,10 @@ A block has one of three forms. If both predictors are bare intercepts, it is th
 weights. If one is, it is the other's columns times the weights. If neither is, it is read from the
 Gram of their columns together.
 
+If every predictor but the first is a bare intercept, as an ordinal model's thresholds are, the
+table of η repeats those in every row. Its *compact* form is one vector: the first predictor's value
+in each row, and then each of the others once. A gradient in it has the sums of their columns.
+
 Reference: Yee and Wild (1996), Vector generalized additive models.
 """
 
@@ -181,3 +185,69 @@ class Parts:
         position = first if basis is None else basis.kept[first]
         ones = (column.position for column in self.design.dense if column.values is None)
         return not others and position in ones
+
+
+class CompactParts:
+    """The products of `Parts` with compact vectors, for a design that they `suit`.
+
+    Attributes
+    ----------
+    first : Design or None
+        The columns of the first linear predictor, if it has any.
+    of_first, of_constants : array of int
+        Where its coefficients, and those of the others, lie in the vector of them all.
+    constants : array of int
+        Which of the later predictors, counted from zero, those others are.
+    """
+
+    def __init__(self, design: Design, count: int) -> None:
+        owners = design.working_owners
+        self._n_rows = design.n_rows
+        self._count = count
+        self.of_first = np.flatnonzero(owners == 0)
+        self.of_constants = np.flatnonzero(owners)
+        self.constants = owners[self.of_constants] - 1
+        self.first = design.owned_by(0) if len(self.of_first) else None
+
+    @staticmethod
+    def suit(design: Design) -> bool:
+        """Say whether the design has later linear predictors, and each is just an intercept."""
+        if design.owners is None:
+            return False
+        later = np.flatnonzero(design.owners).tolist()
+        ones = {column.position for column in design.dense if column.values is None}
+        return ones.issuperset(later) and 0 < len(later) == len(set(design.owners[later].tolist()))
+
+    def matvec(self, coefs: Floats) -> Floats:
+        out = np.zeros(self._n_rows + self._count - 1)
+        out[self._n_rows + self.constants] = coefs[self.of_constants]
+        if (first := self.first) is not None:
+            slots = first.spread(coefs[self.of_first])
+            for_each(lambda at: first.multiply(at, slots, out[at]), first.chunks)
+        return out
+
+    def transpose_matvec(self, values: Floats) -> Floats:
+        out = np.empty(len(self.of_first) + len(self.of_constants))
+        out[self.of_constants] = values[self._n_rows + self.constants]
+        if self.first is not None:
+            out[self.of_first] = self.first.transpose_matvec(values[: self._n_rows])
+        return out
+
+
+def is_compact(eta: Floats, n_rows: int) -> bool:
+    return eta.ndim == 1 and len(eta) > n_rows
+
+
+def as_table(eta: Floats, n_rows: int) -> Floats:
+    """Return linear predictors with a column for each, if they are compact."""
+    if not is_compact(eta, n_rows):
+        return eta
+    table = np.empty((1 + len(eta) - n_rows, n_rows))
+    table[0] = eta[:n_rows]
+    table[1:] = eta[n_rows:, None]
+    return table.T
+
+
+def summed(gradient: Floats) -> Floats:
+    """Turn a gradient in a table into one in its compact vector."""
+    return np.concatenate([gradient[:, 0], gradient[:, 1:].sum(axis=0)])

@@ -5,9 +5,10 @@ each grouping. With several linear predictors, each column of Z enters just one 
 predictors that have any are stacked as in `linalg/stacked.py`.
 
 Every row of Z has equally many nonzeros, its "slots": `(1 + x | a) + (1 | b)` has three. A "table"
-here has the shape of the family's η: a vector, or a column for each linear predictor. To "pull
-back" a table is to multiply it by Xᵀ or Zᵀ, which turns a gradient in η into one in the parameters.
-The "border" is ZᵀWX, the off-diagonal block of the information.
+here has the shape of the family's η: a vector, a column for each linear predictor, or the compact
+vector of `linalg/parts.py`. To "pull back" a table is to multiply it by Xᵀ or Zᵀ, which turns a
+gradient in η into one in the parameters. The "border" is ZᵀWX, the off-diagonal block of the
+information.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.likelihoods.base import JointCurvature
+from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.absorption import (
     AbsorbedFactor,
     IterativeFactor,
@@ -32,7 +34,7 @@ from glmnet_bridge.linalg.crossed import CrossedFactor, Levels, Pattern
 from glmnet_bridge.linalg.crossed_iterative import IterativeCrossedFactor, needs_iteration
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.grouped import LevelSums
-from glmnet_bridge.linalg.parts import Parts
+from glmnet_bridge.linalg.parts import CompactParts, Parts
 from glmnet_bridge.linalg.stacked import weigh
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -89,7 +91,7 @@ class GroupedColumns:
         """Add Z times some effects to a table, in place."""
         stacked = self.pattern.times(self.values, effects)
         if table.ndim == 1:
-            table += stacked
+            table[: self.n_rows] += stacked
         else:
             for k, values in zip(self.predictors, stacked.reshape(-1, self.n_rows), strict=True):
                 table[:, k] += values
@@ -101,7 +103,7 @@ class GroupedColumns:
 
     def stacked(self, table: Floats) -> Floats:
         """Return a table's entries in the predictors that have effects, as one long vector."""
-        return table if table.ndim == 1 else table.T[self.predictors].ravel()
+        return table[: self.n_rows] if table.ndim == 1 else table.T[self.predictors].ravel()
 
     def coded_blocks(self) -> Iterator[CodedBlock]:
         """Yield Z as blocks of a `Design`, for a model of one linear predictor."""
@@ -132,9 +134,19 @@ class PredictorColumns(NamedTuple):
 
 
 class FixedColumns:
-    """X: the coefficients of a design's working columns, or only those `chosen` among them."""
+    """X: the coefficients of a design's working columns, or only those `chosen` among them.
 
-    def __init__(self, design: Design, linear: LinearPredictor, chosen: Mask | None = None) -> None:
+    If it `is_compact`, so are its tables.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        linear: LinearPredictor,
+        chosen: Mask | None = None,
+        is_compact: bool = False,
+    ) -> None:
+        self.is_compact = is_compact
         self.design = design
         self.linear = linear
         self.n_coefs = linear.n_params(design)
@@ -153,20 +165,24 @@ class FixedColumns:
         columns = np.flatnonzero(is_used) if basis is None else basis.kept[is_used]
         if basis is not None and np.isin(columns, basis.replaced).any():
             # A replaced column is a residual on earlier columns, so none of them can be dropped.
-            return FixedColumns(self.design, self.linear, marks)
+            return FixedColumns(self.design, self.linear, marks, self.is_compact)
         design = self.design.select(columns).rebased(basis and basis.among(columns))
-        return FixedColumns(design, self.linear, by_predictor[:, is_used].ravel())
+        return FixedColumns(design, self.linear, by_predictor[:, is_used].ravel(), self.is_compact)
 
     def times(self, coefs: Floats) -> Floats:
         """Return X times some coefficients, as a new table."""
         n_predictors = self.linear.n_predictors
         if not self.size:
             n_rows = self.design.n_rows
-            return np.zeros(n_rows) if n_predictors == 1 else np.zeros((n_predictors, n_rows)).T
+            if n_predictors == 1 or self.is_compact:
+                return np.zeros(n_rows + n_predictors - 1)
+            return np.zeros((n_predictors, n_rows)).T
         if self.size < self.n_coefs:
             padded = np.zeros(self.n_coefs)
             padded[self.chosen] = coefs
             coefs = padded
+        if self.is_compact:
+            return self.compact_parts.matvec(coefs)
         if self.design.owners is not None:
             return self._parts.matvec(coefs)
         return self.design.matvec(self.linear.table(coefs))
@@ -175,6 +191,8 @@ class FixedColumns:
         """Return Xᵀ times a table."""
         if not self.size:
             return np.empty(0)
+        if self.is_compact:
+            return self.compact_parts.transpose_matvec(table)[self.chosen]
         by_predictor = np.atleast_2d(table.T)
         if self.design.owners is not None:
             return self._parts.transpose_matvec(by_predictor)[self.chosen]
@@ -190,6 +208,10 @@ class FixedColumns:
         places = np.arange(self.n_coefs).reshape(len(self.linear.free), -1)
         pairs = zip(self.linear.free, places, strict=True)
         return [PredictorColumns(k, self.design, at) for k, at in pairs]
+
+    @cached_property
+    def compact_parts(self) -> CompactParts:
+        return CompactParts(self.design, self.linear.n_predictors)
 
     @cached_property
     def _parts(self) -> Parts:
@@ -258,12 +280,17 @@ class WeightedDesign:
         if self.design.dense_fixed is not None:
             return indicator_products(groups.pattern, self.design.dense_fixed, self.weights)
         border = np.empty((groups.size, fixed.n_coefs))
-        tasks = [
-            (part, grouping, slot)
-            for part in fixed.by_predictor
+        slots = [
+            (grouping, slot)
             for grouping, block in enumerate(groups.blocks)
             for slot in range(len(block.slopes))
         ]
+        parts = fixed.by_predictor
+        if isinstance(self.curvature, Intervals):  # one pass serves all the thresholds
+            parts = [part for part in parts if part.predictor == 0]
+            for grouping, slot in slots:
+                self._fill_gaps(border, self.curvature, grouping, slot)
+        tasks = [(part, grouping, slot) for part in parts for grouping, slot in slots]
         grams = list(parallel_map(lambda task: self._fill_border(border, *task), tasks))
         gram = next((matrix for matrix in grams if matrix is not None), None)
         if gram is None:
@@ -290,6 +317,17 @@ class WeightedDesign:
         if self.weights.ndim == 1:
             return AbsorbedFactor(groups.pattern, self.weights, prior)
         return StackedFactor(groups.pattern, groups.matrix, self.weights, prior)
+
+    def _fill_gaps(self, border: Floats, intervals: Intervals, grouping: int, slot: int) -> None:
+        """Write the block of ZᵀWX for one slope of a grouping and the gaps between thresholds."""
+        parts = self.design.fixed.compact_parts
+        if not len(parts.constants):
+            return
+        block = self.design.groups.blocks[grouping]
+        columns, _ = self.design.groups.pattern.spans[grouping]
+        out = border[columns][slot :: len(block.slopes)]
+        of_gaps = intervals.level_border(block.codes, block.n_levels, block.slopes[slot])
+        out[:, parts.of_constants] = of_gaps[:, parts.constants]
 
     def _fill_border(
         self, border: Floats, part: PredictorColumns, grouping: int, slot: int

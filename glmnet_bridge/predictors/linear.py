@@ -6,7 +6,8 @@ With η = Xβ + offset, and the likelihood's score u and curvature W in η (`lik
 
 Several linear predictors give a block XᵀWⱼₖX for each pair (j, k). There are three ways to take
 these sums. Independent rows are read a chunk at a time, by the core's fused pass if it knows the
-family. Predictors that have their own columns go through `Parts`. Dependent rows ask the curvature.
+family. Predictors that have their own columns go through `Parts`. Dependent rows ask the curvature,
+and so do an ordinal model's, whose η is compact.
 """
 
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from glmnet_bridge.linalg.basis import Basis
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
-from glmnet_bridge.linalg.parts import Parts
+from glmnet_bridge.linalg.parts import CompactParts, Parts, is_compact
 from glmnet_bridge.linalg.threads import row_chunks, sum_of_trial, sum_over
 from glmnet_bridge.solvers.objective import Evaluation
 
@@ -85,8 +86,16 @@ class LinearPredictor:
         used = np.flatnonzero(np.atleast_2d(coefs).any(axis=0))  # few, after a lasso
         return add_offset(design.select(used).matvec(coefs[..., used]), offset)
 
+    def compact(self, design: Design, offset: Floats | None) -> Floats:
+        """Return `linear_predictor` as a compact vector, for a design that `CompactParts` suit."""
+        parts = CompactParts(design.rebased(self.basis), self.n_predictors)
+        return add_offset(parts.matvec(self.params), offset)
+
     def pull_back(self, design: Design, cotangent: Floats) -> Floats:
         """Return Xᵀ times `cotangent`, in the working columns."""
+        if is_compact(cotangent, design.n_rows):
+            parts = CompactParts(design.rebased(self.basis), self.n_predictors)
+            return parts.transpose_matvec(cotangent)
         return self.from_rows(design.rebased(self.basis), np.atleast_2d(cotangent.T))
 
     def from_rows(self, working: Design, columns: Floats) -> Floats:
@@ -106,6 +115,8 @@ class LinearPredictor:
         design = part.design
         compiled = loss.compiled
         if design.owners is not None:
+            if kind != Curvature.EXPECTED and likelihood.takes_compact(part):
+                return self._evaluate_compactly(part, likelihood, params, kind)
             return _evaluate_parts(Parts(design, self.n_predictors), part, loss, params, kind)
         slots = design.spread(self.table(params))
         free = self.free
@@ -160,6 +171,17 @@ class LinearPredictor:
             return Evaluation(float(terms.deviance.sum()), score, information)
 
         return sum_over(of_chunk, chunks)
+
+    def _evaluate_compactly(
+        self, part: Observations, likelihood: Likelihood, params: Floats, kind: Curvature
+    ) -> Evaluation:
+        parts = CompactParts(part.design, self.n_predictors)
+        with np.errstate(invalid="ignore", over="ignore"):  # as in an infeasible trial
+            eta = add_offset(parts.matvec(params), part.offset)
+            terms = likelihood.evaluate(eta, part.response, kind)
+            score = parts.transpose_matvec(terms.score)
+            information = terms.curvature.gram(part.design) if kind else None
+        return Evaluation(float(terms.deviance.sum()), score, information)
 
     def _pairs(self, kind: Curvature) -> list[tuple[int, int]]:
         """The sums to take. That of a predictor with itself holds its score too."""

@@ -80,3 +80,8 @@ def tolerance(method: str, tol: float | None) -> float:
     if tol is not None:
         return tol
     return _TOL_OF_SGD if method == "sgd" else Control.tol
+
+
+def method_for(curvature: Curvature) -> str:
+    """Name the solver that steps on a curvature."""
+    return "newton" if curvature == Curvature.OBSERVED else "irls"

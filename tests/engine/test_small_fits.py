@@ -78,3 +78,21 @@ def test_a_hard_problem_is_left_to_the_general_route(monkeypatch, formula, optio
     default, is_the_cores, general = by_both_routes(monkeypatch, formula, table(), **options)
     assert not is_the_cores
     assert_allclose(default.params, general.params, rtol=0)
+
+
+@pytest.mark.parametrize("rows_options", [{}, {"freq_weights": "w", "offset": "o"}])
+@pytest.mark.parametrize(
+    ("link", "n_classes"), [("logit", 5), ("logit", 2), ("probit", 12), ("cloglog", 3)]
+)
+def test_an_ordinal_models_iterates_are_the_general_ones(
+    monkeypatch, link, n_classes, rows_options
+):
+    rows = table()
+    rows["grade"] = pd.qcut(rows.amount, n_classes, labels=False)
+    default, is_the_cores, general = by_both_routes(
+        monkeypatch, "grade ~ x + g + x:z", rows, family="ordinal", link=link, **rows_options
+    )
+    assert is_the_cores
+    assert_allclose(default.history, general.history, rtol=1e-9, atol=1e-9)
+    assert_allclose(default.params, general.params, rtol=1e-10)
+    assert_allclose(default.cov_params(), general.cov_params(), rtol=1e-9)

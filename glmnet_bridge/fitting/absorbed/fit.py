@@ -76,6 +76,7 @@ class AbsorbedProblem:
 
     `used` has their positions among all the rows, and `columns` the design's own column for each
     column of theirs. `template` is an estimate with everything but the solution filled in.
+    If it `is_compact`, so are its linear predictors (`linalg/parts.py`).
     """
 
     rows: Observations
@@ -84,10 +85,11 @@ class AbsorbedProblem:
     absorbed: AbsorbedLevels
     working: WorkingColumns
     template: Estimate
+    is_compact: bool
 
     @cached_property
     def fixed(self) -> FixedColumns:
-        return FixedColumns(self.rows.design, self.template.linear)
+        return FixedColumns(self.rows.design, self.template.linear, is_compact=self.is_compact)
 
     @cached_property
     def places(self) -> Indices:
@@ -190,7 +192,8 @@ class AbsorbedFit(NamedTuple):
         problem = self.problem
         design = JointDesign(problem.fixed, problem.absorbed.effects.columns)
         eta = GroupedPredictor(design).on_working(problem.rows, np.r_[self.coefs, self.effects])
-        curvature = self.family.joint_likelihood.evaluate(eta, problem.rows.response).curvature
+        likelihood = self.family.joint_likelihood
+        _, _, curvature = likelihood.evaluate(eta, problem.rows.response, self.family.rough_kind)
         return problem.absorbed.identified(WeightedDesign(design, curvature).weights)
 
 
@@ -244,7 +247,8 @@ def _fit_rows(
         working = working_columns(sorted_rows, absorbed, unpenalised, start.weights, exact)
         template = _template(rows, terms, columns, absorbed, working, separated, family)
         working_rows = replace(sorted_rows, design=working.design)
-        problem = AbsorbedProblem(working_rows, used, columns, absorbed, working, template)
+        compact = family.joint_likelihood.takes_compact(working_rows)
+        problem = AbsorbedProblem(working_rows, used, columns, absorbed, working, template, compact)
         solver = _Solver(problem, unpenalised, family)
         solution, fitted, shape_error = solver.solve(start, control, free_shape, adjusts_shape)
         information = problem.exact_information(

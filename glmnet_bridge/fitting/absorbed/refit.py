@@ -16,8 +16,9 @@ from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.predictors.grouped import GroupedPredictor
 from glmnet_bridge.predictors.joint_design import JointDesign
+from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.solvers import newton
-from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.control import Control, method_for
 
 _SOLVES = IterativeSolves(step_tol=1e-3, slopes_tol=1e-3)
 _CONTROL = Control(tol=1e-6, progress=False)
@@ -44,7 +45,9 @@ class EffectsRefit:
         self._design = rows.design.take(problem.used)
         self.coefs = estimate.coefs
         offset = None if rows.offset is None else rows.offset[problem.used]
-        self.eta = estimate.linear_predictor(self._design, offset)
+        self.eta = self._eta_of(estimate.linear, offset)
+        if estimate.separation is not None:
+            self.eta += estimate.separation.limits(self._design)
         self._first_deviance = self._terms(Curvature.NONE).deviance.sum()
 
         effects = problem.absorbed.effects
@@ -70,10 +73,10 @@ class EffectsRefit:
         predictor = self._of_effects
         moves = np.zeros(len(self.coefs))
         moves[self.is_coefficient] = step
-        shift = replace(self._estimate.linear, params=moves).linear_predictor(self._design, None)
+        shift = self._eta_of(replace(self._estimate.linear, params=moves))
 
         # Start from the effects that undo most of the shift, which is large if X is not centred.
-        curvature = self._terms(Curvature.EXPECTED).curvature
+        curvature = self._terms(self._family.rough_kind).curvature
         information = predictor.information(self._family.joint_likelihood, curvature)
         information = information.plus_diagonal(problem.absorbed.effects.prior)
         start = -information.solve_effects(predictor.transpose_times(curvature.times(shift)))
@@ -83,7 +86,8 @@ class EffectsRefit:
         objective = with_ridge(deviance, problem.absorbed.effects.prior)
         assert predictor.solves is not None
         predictor.solves.negligible = deviance.dispersion(self._first_deviance) * 1e-16
-        changes = newton.minimise(objective, start, _CONTROL).params
+        control = replace(_CONTROL, method=method_for(self._family.rough_kind))
+        changes = newton.minimise(objective, start, control).params
         self.eta = predictor.on_working(shifted.rows, changes)
         moves += self._placement.placed(changes)
         self.coefs = problem.restatement.normalised(self.coefs + moves)
@@ -116,6 +120,11 @@ class EffectsRefit:
     def added_deviance(self) -> float:
         """Return how much the moves have raised the deviance."""
         return float(self._terms(Curvature.NONE).deviance.sum() - self._first_deviance)
+
+    def _eta_of(self, linear: LinearPredictor, offset: Floats | None = None) -> Floats:
+        if self._problem.is_compact:
+            return linear.compact(self._design, offset)
+        return linear.linear_predictor(self._design, offset)
 
     def _growth(self) -> Floats:
         """Return the information on each fixed coefficient, over what it was at the estimate."""

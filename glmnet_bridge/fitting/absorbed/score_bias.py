@@ -20,7 +20,7 @@ large N, T.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from glmnet_bridge.fitting.absorbed.fit import AbsorbedProblem
 from glmnet_bridge.fitting.absorbed.leverage import CountedGrouping, counted_groupings
 from glmnet_bridge.fitting.weights import has_fractional_counts, variance_ratios
 from glmnet_bridge.likelihoods.base import Curvature, JointCurvature, RowTerms
+from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.observations import Observations, Response
 
 _STEP = 1e-4  # of a central difference in the linear predictor
@@ -59,12 +60,14 @@ class ScoreBias(ABC):
             self._unit = rows.sizes
         self._weights = rows.weights_or_ones() / self._unit
         n_effects = sum(grouping.n_effects for grouping in self._groupings)
-        dispersion = _dispersion(rows, eta[absorbed.informative], family, n_effects)
+        dispersion = _dispersion(rows, eta[np.flatnonzero(absorbed.informative)], family, n_effects)
         self._ratios = dispersion * variance_ratios(rows)
         self.share = n_effects / float(self._sizes(self._groupings[0]).sum())
 
     @staticmethod
     def of(problem: AbsorbedProblem, eta: Floats, family: Family) -> "ScoreBias":
+        if problem.is_compact:
+            return _BiasOfOrderedClasses(problem, eta, family)
         has_classes = family.response_kind != "numeric" and family.dispersion_predictor is None
         return (_BiasOfClasses if has_classes else _SampleBias)(problem, eta, family)
 
@@ -141,6 +144,38 @@ class _BiasOfClasses(ScoreBias):
             values = np.einsum("tji,ji->ti", observed, moved) + (trace - square) / 2 * score
             expected += np.where(chance > 0, chance * values, 0.0)
         return expected
+
+
+class _BiasOfOrderedClasses(_BiasOfClasses):
+    """The same for an ordinal model, whose η is compact. Its effects enter one predictor."""
+
+    def by_row(self, eta: Floats) -> Floats:
+        n_rows = len(self._informative)
+        is_kept = np.concatenate([self._informative, np.ones(len(eta) - n_rows, bool)])
+        bias = np.zeros(len(eta))
+        bias[is_kept] = self._of_rows(eta[is_kept])
+        return bias
+
+    def _of_rows(self, eta: Floats) -> Floats:
+        information = sum(mass * terms.scores[0] ** 2 for mass, terms in self._each_class(eta))
+        inverse, covariance = self._variances(np.reshape(information, (1, 1, -1)), unbiased=True)
+        covariance = covariance[0, 0]
+        excess = covariance - self._ratios * inverse[0, 0]
+        bias = np.zeros(len(eta))
+        move = np.zeros(len(eta))
+        for mass, terms in self._each_class(eta):
+            score = terms.scores[0]
+            move[: len(score)] = mass * excess * score
+            of_score = mass * covariance * (terms.by_row().entry(0, 0) - score**2) / 2
+            bias += terms.times(move) + terms.pulled_back(*(of_score * terms.scores))
+        return bias
+
+    def _each_class(self, eta: Floats) -> Iterator[tuple[Floats, Intervals]]:
+        """Yield each row's weight times its chance of a class, and its terms if it had that one."""
+        for code in range(len(self._family.outcome_labels or ())):
+            deviance, _, intervals = self._observed(eta, np.full(len(self._y), code))
+            assert isinstance(intervals, Intervals)
+            yield self._weights * np.exp(-deviance / 2), intervals
 
 
 class _SampleBias(ScoreBias):

@@ -39,12 +39,14 @@ from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.marginal.logdet import (
     RowCovariances,
     by_row_gradient,
+    compact_gradient,
     grouped_covariances,
 )
 from glmnet_bridge.fitting.marginal.modes import Modes, products_of
 from glmnet_bridge.fitting.marginal.quadrature import Integral, Nodes, Quadrature
 from glmnet_bridge.fitting.shape import shape_parameter
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.bordered import DenseFactor
 from glmnet_bridge.linalg.cholesky import Cholesky
 from glmnet_bridge.linalg.crossed_iterative import RowFactor
@@ -160,6 +162,8 @@ class LaplaceGradient:
     def _logdet_by_row(self) -> Floats:
         """Return t."""
         modes = self.modes
+        if isinstance(modes.curvature, Intervals):
+            return compact_gradient(modes.curvature, self._integrated, self._row_products)
         response = self._problem.rows.response
         likelihood = modes.family.joint_likelihood
         if likelihood.row_loss is not None:

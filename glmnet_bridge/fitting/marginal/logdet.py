@@ -6,12 +6,14 @@ rows,
     tᵢₖ = ∂log|H| / ∂ηᵢₖ = tr(Vᵢ ∂Wᵢ/∂ηᵢₖ),
 
 and the gradient in the coefficients is Cᵀt. The derivative of W is a central difference, so a
-family need not give third derivatives. Rows that depend on one another leave t to their likelihood.
+family need not give third derivatives. Rows that depend on one another leave t to their likelihood,
+and so do an ordinal model's (`likelihoods/thresholds.py`).
 
 Reference: Wood, Pya and Säfken (2016), Smoothing parameter and model selection for general smooth
 models, section 3.1.
 """
 
+from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -21,14 +23,15 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.objective import Deviance
 from glmnet_bridge.likelihoods.base import Curvature, Likelihood
 from glmnet_bridge.likelihoods.curvature import RowCurvature, as_matrices, pairs_of
+from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.absorption import IterativeFactor
 from glmnet_bridge.linalg.bordered import BorderedInformation
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.crossed_iterative import RowFactor
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import Information
-from glmnet_bridge.linalg.observations import Observations, Response
-from glmnet_bridge.linalg.parts import Parts
+from glmnet_bridge.linalg.observations import Observations, Response, add_offset
+from glmnet_bridge.linalg.parts import CompactParts, Parts, as_table, summed
 from glmnet_bridge.linalg.stacked import paired
 from glmnet_bridge.linalg.threads import for_each, row_chunks
 from glmnet_bridge.predictors.grouped import GroupedPredictor, GroupedProducts
@@ -59,10 +62,26 @@ def logdet_gradient(
     assert isinstance(predictor, GroupedPredictor)
     effects = information.effects
     assert isinstance(effects, RowFactor | IterativeFactor)
-    covariances = grouped_covariances(information, effects.row_products())
     eta = predictor.on_working(rows, params)
-    by_row = by_row_gradient(rows.response, family, likelihood, eta, covariances, kind)
-    return predictor.transpose_times(by_row)
+    if predictor.design.fixed.is_compact and kind == Curvature.OBSERVED:
+        intervals = likelihood.evaluate(eta, rows.response, kind).curvature
+        assert isinstance(intervals, Intervals)
+        return predictor.transpose_times(
+            compact_gradient(intervals, information, effects.row_products())
+        )
+    covariances = grouped_covariances(information, effects.row_products())
+    table = as_table(eta, rows.n_rows)
+    by_row = by_row_gradient(rows.response, family, likelihood, table, covariances, kind)
+    return predictor.transpose_times(summed(by_row) if table is not eta else by_row)
+
+
+def compact_gradient(
+    intervals: Intervals, information: BorderedInformation, row_products: Floats
+) -> Floats:
+    """Return t for an ordinal model, from the same two terms of Vᵢ as `grouped_covariances`."""
+    values = _predictor_of(information).loaded_values
+    variances = np.einsum("ij,ij->i", row_products, values)
+    return intervals.trace_gradient(variances, _residual_roots(information))
 
 
 def by_row_gradient(
@@ -122,9 +141,7 @@ def grouped_covariances(information: BorderedInformation, row_products: Floats) 
     `row_products` are M⁻¹zᵢ. With rᵢ = xᵢ - Gᵀzᵢ the row's residual, Vᵢ = zᵢᵀM⁻¹zᵢ + rᵢᵀK⁻¹rᵢ. The
     second term is a sum of squares over the columns of a root of K⁻¹, so X is never formed.
     """
-    products = information.products
-    assert isinstance(products, GroupedProducts)
-    predictor = products.predictor
+    predictor = _predictor_of(information)
     groups = predictor.design.groups
     of_effects = paired(row_products, predictor.loaded_values, len(groups.predictors))
     covariances = {
@@ -137,16 +154,29 @@ def grouped_covariances(information: BorderedInformation, row_products: Floats) 
         *groups.predictors,
         *(part.predictor for part in predictor.design.fixed.by_predictor),
     }
-    reduced = information.reduced()
-    root = np.linalg.inv(np.linalg.cholesky(reduced.matrix))
-    for column in root:
-        params = np.r_[np.zeros(predictor.n_fixed), -reduced.slopes @ column]
-        params[information.columns] = column
-        residuals = np.atleast_2d(predictor.times(params).T)
+    for move in _residual_roots(information):
+        residuals = np.atleast_2d(as_table(move, groups.n_rows).T)
         for j, k in pairs_of(sorted(varying)):
             product = residuals[j] * residuals[k]
             covariances[j, k] = covariances.get((j, k), 0) + (product if j == k else 2 * product)
     return covariances
+
+
+def _residual_roots(information: BorderedInformation) -> Iterator[Floats]:
+    """Yield the rows' residuals times each column of a root of K⁻¹, as a table."""
+    if not len(information.columns):
+        return
+    predictor = _predictor_of(information)
+    reduced = information.reduced()
+    for column in np.linalg.inv(np.linalg.cholesky(reduced.matrix)):
+        params = np.r_[np.zeros(predictor.n_fixed), -reduced.slopes @ column]
+        params[information.columns] = column
+        yield predictor.times(params)
+
+
+def _predictor_of(information: BorderedInformation) -> GroupedPredictor:
+    assert isinstance(information.products, GroupedProducts)
+    return information.products.predictor
 
 
 def _ungrouped_logdet_gradient(
@@ -159,6 +189,13 @@ def _ungrouped_logdet_gradient(
 ) -> Floats:
     """Return Cᵀt over one part of the rows, for a model without grouped effects."""
     linear = LinearPredictor.of(family)
+    if kind == Curvature.OBSERVED and likelihood.takes_compact(part):
+        parts = CompactParts(part.design, linear.n_predictors)
+        eta = add_offset(parts.matvec(params), part.offset)
+        intervals = likelihood.evaluate(eta, part.response, kind).curvature
+        assert isinstance(intervals, Intervals)
+        moves = map(parts.matvec, _root_of(inverse.dense()).T)
+        return parts.transpose_matvec(intervals.trace_gradient(np.zeros(part.n_rows), moves))
     eta = linear.on_working(part, params)
     if likelihood.row_loss is None:
         by_row = likelihood.trace_gradient(eta, part.response, part.design, inverse.dense())
@@ -166,6 +203,13 @@ def _ungrouped_logdet_gradient(
         covariances = _ungrouped_covariances(part.design, linear.free, inverse)
         by_row = by_row_gradient(part.response, family, likelihood, eta, covariances, kind)
     return linear.from_rows(part.design, np.atleast_2d(by_row.T))
+
+
+def _root_of(covariance: Floats) -> Floats:
+    """Return R, where RRᵀ is the `covariance`."""
+    spreads = np.sqrt(covariance.diagonal())
+    variances, axes = np.linalg.eigh(covariance / spreads / spreads[:, None])
+    return spreads[:, None] * axes * np.sqrt(np.maximum(variances, 0))
 
 
 def _ungrouped_covariances(design: Design, free: list[int], inverse: Covariance) -> RowCovariances:

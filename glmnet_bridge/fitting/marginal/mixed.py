@@ -281,7 +281,8 @@ class LaplaceSearch:
             self._all_rows.design if self.used is None else self._all_rows.design.take(self.used)
         )
         columns = rows.design.with_curves_stored(_MOST_STORED)
-        fixed = FixedColumns(columns, base.estimate.linear, self._is_determined)
+        is_compact = family.joint_likelihood.takes_compact(rows)
+        fixed = FixedColumns(columns, base.estimate.linear, self._is_determined, is_compact)
         coefs = base.coefs[self._is_determined]
         eta = add_offset(fixed.times(coefs), rows.offset)
         random = RandomEffects(self._terms.random, design, family)

@@ -37,6 +37,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.marginal.modes import Modes
 from glmnet_bridge.fitting.marginal.nesting import Nesting
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.observations import run_starts
 from glmnet_bridge.linalg.threads import parallel_map
 
@@ -158,8 +159,10 @@ class Nodes:
         roots = self._roots
         excesses, *by_chunk = zip(*parallel_map(self._means, self._chunks), strict=True)
         sorted_score, mean_z, mean_zz, mean_score_z = map(np.concatenate, by_chunk)
-        score = np.empty_like(modes.terms.score)
+        score = np.empty_like(sorted_score)
         score[nesting.order] = sorted_score
+        if isinstance(modes.curvature, Intervals):
+            score = modes.curvature.pulled_back(*score.T)
 
         mean_steps = np.einsum("ljk,lk->lj", roots, mean_z)
         mode_score = modes.score + modes.predictor.transpose_times(score - modes.terms.score)
@@ -213,7 +216,11 @@ class Nodes:
     def _sum(
         self, leaves: slice, family: Family, deviances: Floats
     ) -> tuple[float, Floats, Floats]:
-        """Return δ for some leaves, the posterior by node and leaf, and scores by node and row."""
+        """Return δ for some leaves, the posterior by node and leaf, and scores by node and row.
+
+        The scores have a first axis for the linear predictors, or in an ordinal model for the two
+        numbers on which a row depends (`likelihoods/thresholds.py`).
+        """
         nesting = self._nesting
         at, starts, of_rows = self._rows_of(leaves)
         rows = nesting.order[at]
@@ -227,6 +234,8 @@ class Nodes:
 
         response = self._modes.problem.rows.response.take(np.tile(rows, n_nodes))
         table = eta.ravel() if self._modes.eta.ndim == 1 else eta.reshape(len(eta), -1).T
+        if self._modes.problem.fixed.is_compact:
+            table = np.concatenate([table, self._modes.eta[len(nesting.order) :]])
         with np.errstate(over="ignore", invalid="ignore"):  # a far node may be impossible
             terms = family.joint_likelihood.evaluate(table, response, Curvature.NONE)
             deviance_changes = terms.deviance.reshape(n_nodes, -1) - deviances[rows]
@@ -234,7 +243,8 @@ class Nodes:
         of_prior = steps * (2 * self._centres[leaves].T[:, None] + steps)
         deviance_changes += (of_prior * nesting.shares[leaves].T[:, None]).sum(axis=0)
         excess, posterior = self._quadrature.total(np.fmax(-deviance_changes / 2, -np.inf), leaves)
-        return excess, posterior, terms.score.T.reshape(eta.shape)
+        scores = terms.curvature.scores if isinstance(terms.curvature, Intervals) else terms.score.T
+        return excess, posterior, scores.reshape(-1, *eta.shape[1:])
 
     def _means(self, leaves: slice) -> _Means:
         """Average over the nodes. One of zero probability may have a score that is not finite."""
@@ -251,7 +261,7 @@ class Nodes:
         score = weighted.sum(axis=1)
         return _Means(
             excess,
-            score[0] if modes.eta.ndim == 1 else score.T,
+            score[0] if len(score) == 1 else score.T,
             mean_z=(grid @ posterior).T,
             mean_zz=((grid[:, None] * grid) @ posterior).T,
             mean_score_z=np.stack(mean_score_z, axis=1),

@@ -92,7 +92,7 @@ def sizing_curvature(family: Family) -> Curvature:
     In a two-part model, a zero at a far value may have a vast mean, and so a vast expected
     information, although it says nothing of that mean.
     """
-    return Curvature.OBSERVED if family.zero_part_argument else Curvature.EXPECTED
+    return Curvature.OBSERVED if family.zero_part_argument else family.rough_kind
 
 
 def rounding_deviance(family: Family, totals: Totals) -> float:

@@ -2,8 +2,8 @@
 
 #include <nanobind/stl/optional.h>
 
-#include "../ordinal.hpp"
 #include "bindings/design.hpp"
+#include "bindings/thresholds.hpp"
 
 using namespace nb::literals;
 
@@ -70,6 +70,20 @@ void ordinal_terms(Link link, int curvature, In<double> y, MaybeVector weights, 
     active_ordinal_kernels().row_terms(link, kind, rows);
 }
 
+// Fills the columns [start, stop) of `out`, whose rows are the tables of IntervalTable.
+void interval_terms(Link link, int order, Index start, Index stop, In<double> y, MaybeVector weights, In<double> eta,
+                    In<double> log_gaps, Out<double, 2> out) {
+    const Index n = extent(y);
+    require(1 <= order && order <= 3, "unknown order");
+    require(0 <= start && start <= stop && stop <= n, "rows out of range");
+    require(extent(out, 0) == n_interval_tables(order) && extent(out, 1) == n, "wrong shape");
+    const double *prior = per_row(weights, n, start), *first = per_row(eta, n, start);
+    const Thresholds thresholds(link, log_gaps.data(), extent(log_gaps));
+    require_classes(y.data() + start, stop - start, thresholds.n_classes);
+    nb::gil_scoped_release released;
+    thresholds.row_terms(order, stop - start, y.data() + start, prior, first, out.data() + start, n);
+}
+
 }  // namespace
 
 void bind_family(nb::module_& module) {
@@ -102,6 +116,8 @@ void bind_family(nb::module_& module) {
              "offset"_a.none(), "coefs"_a, "out"_a.noconvert(), "row_scores"_a.noconvert().none() = nb::none());
     module.def("ordinal_terms", ordinal_terms, "link"_a, "curvature"_a, "y"_a, "weights"_a.none(), "eta"_a,
                "out"_a.noconvert());
+    module.def("interval_terms", interval_terms, "link"_a, "order"_a, "start"_a, "stop"_a, "y"_a, "weights"_a.none(),
+               "eta"_a, "log_gaps"_a, "out"_a.noconvert());
     module.def("link_values", link_values, "link"_a, "quantity"_a, "eta"_a, "out"_a.noconvert());
 }
 

@@ -1,11 +1,13 @@
-// The whole fit of a small and well-behaved GLM, in one call. fitting/small.py describes it.
+// The whole fit of a small and well-behaved GLM or ordinal model, in one call. fitting/small.py describes it.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "../family.hpp"
 #include "bindings/design.hpp"
 #include "bindings/newton.hpp"
+#include "bindings/thresholds.hpp"
 
 using namespace nb::literals;
 
@@ -14,6 +16,9 @@ namespace {
 
 using MaybeVector = std::optional<In<double>>;
 using History = std::vector<std::array<double, 2>>;
+
+// A family of one linear predictor, or the link of an ordinal model.
+using Model = std::variant<Likelihood, Link>;
 
 // A design whose columns are single slots, and whose dense columns can be centred.
 class Columns {
@@ -45,6 +50,18 @@ public:
         unpack(at.score.data(), at.information.data());
     }
 
+    // The centred columns as a matrix, row after row.
+    Vector formed() const {
+        Vector x(view_.n_rows * size);
+        active_design_kernels().expand(view_, 0, view_.n_rows, places_.data(), size, x.data());
+        return x;
+    }
+
+    void multiply(const double* coefs, double* out) {
+        for (Index j = 0; j < size; ++j) slots_[picks_[j]] = coefs[j];
+        active_design_kernels().matvec(view_, 0, view_.n_rows, slots_.data(), out);
+    }
+
     const Index size;
     Vector shift;
 
@@ -68,6 +85,47 @@ private:
     Vector slot_shift_, slots_, sums_;
 };
 
+// Evaluates an ordinal model, whose parameters are the coefficients of the columns and then the log gaps.
+class OrderedClasses {
+public:
+    OrderedClasses(Link link, Columns& columns, const Response& response, Index n_rows)
+        : link_(link), columns_(columns), response_(response), n_(n_rows), x_(columns.formed()), eta_(n_),
+          tables_(n_interval_tables(2) * n_), gram_(columns.size * columns.size) {}
+
+    void operator()(Iterate& at) {
+        const Index size = static_cast<Index>(at.params.size()), p = columns_.size, n_gaps = size - p;
+        const double *y = response_.y, *tables = tables_.data();
+        columns_.multiply(at.params.data(), eta_.data());
+        for (Index i = 0; response_.offset && i < n_; ++i) eta_[i] += response_.offset[i];
+        const Thresholds thresholds(link_, at.params.data() + p, n_gaps);
+        thresholds.row_terms(2, n_, y, response_.weights, eta_.data(), tables_.data(), n_);
+        at.deviance = std::reduce(tables, tables + n_);
+
+        columns_.normal_equations(tables + kScoreA * n_, tables + kAA * n_, at.score.data(), gram_.data());
+        const Vector of_gaps = thresholds.pulled_back(n_, y, tables + kScoreA * n_, tables + kScoreW * n_);
+        std::copy(of_gaps.begin(), of_gaps.end(), at.score.begin() + p);
+
+        const Vector border = thresholds.border(n_, y, tables, x_.data(), p);
+        const Vector corner = thresholds.corner(n_, y, tables, of_gaps);
+        double* information = at.information.data();
+        for (Index j = 0; j < p; ++j) std::copy_n(&gram_[j * p], p, information + j * size);
+        for (Index k = 0; k < n_gaps; ++k) {
+            const Index row = p + k;
+            for (Index j = 0; j <= row; ++j)
+                information[row * size + j] = information[j * size + row] =
+                    j < p ? border[k * p + j] : corner[k * n_gaps + j - p];
+        }
+    }
+
+private:
+    const Link link_;
+    Columns& columns_;
+    const Response response_;
+    const Index n_;
+    const Vector x_;
+    Vector eta_, tables_, gram_;
+};
+
 // As needs_no_change in linalg/conditioning.py: no column is constant, or nearly collinear.
 bool needs_no_change(const double* gram, const Cholesky& factor, const Vector& shift) {
     constexpr double aliased = 1e-12, most_inflation = 1e6;
@@ -85,33 +143,42 @@ bool needs_no_change(const double* gram, const Cholesky& factor, const Vector& s
 // Descends from the better of `start` and, if `weighted_target` is given, the regression of the
 // target on X. `vectors` takes the shift, the working coefficients and the score. `matrices` takes
 // the Gram, the information and its inverse. Returns the history, or nothing if it has not arrived.
-History fit_small(const Likelihood& model, int curvature, const Design& design, In<Index> picks, In<double> y,
+//
+// X is the columns of the `picks`. An ordinal model's `start` goes on to its log gaps.
+History fit_small(const Model& model, int curvature, const Design& design, In<Index> picks, In<double> y,
                   MaybeVector weights, MaybeVector offset, In<double> start, MaybeVector weighted_target,
                   const std::array<double, 2>& dispersion, double tol, Index limit, Out<double, 2> vectors,
                   Out<double, 3> matrices) {
-    const Index n_rows = design.view.n_rows, size = extent(picks);
-    require(curvature == 1 || curvature == 2, "Newton's method needs a curvature");
+    const Index n_rows = design.view.n_rows, p = extent(picks), size = extent(start);
+    const Link* ordinal_link = std::get_if<Link>(&model);
+    require(curvature == 2 || (curvature == 1 && !ordinal_link), "Newton's method needs a curvature");
     require(design.view.n_raw == design.view.n_dense, "the design must not be rebased");
-    require(size > 0 && extent(start) == size, "start needs one value for each column");
+    require(p > 0 && (ordinal_link ? size >= p : size == p), "start needs one value for each column");
     require(extent(vectors, 0) == 3 && extent(vectors, 1) == size, "wrong shape");
     require(extent(matrices, 0) == 3 && extent(matrices, 1) == size && extent(matrices, 2) == size, "wrong shape");
     const Response response{per_row(y, n_rows), per_row(weights, n_rows), per_row(offset, n_rows)};
     const double* target = per_row(weighted_target, n_rows);
+    if (ordinal_link) require_classes(response.y, n_rows, size - p + 2);
     Columns columns(design, picks);
     nb::gil_scoped_release released;
 
     const Vector ones(weights ? 0 : n_rows, 1.0);
     const double* prior = weights ? response.weights : ones.data();
-    double* gram = matrices.data();
+    Vector gram(p * p);
     Iterate here(size), regression(size);
     columns.centre(prior);
-    columns.normal_equations(target, prior, regression.params.data(), gram);
-    const Cholesky factor(gram, size, 0);
-    if (!needs_no_change(gram, factor, columns.shift)) return {};
+    columns.normal_equations(target, prior, regression.params.data(), gram.data());
+    const Cholesky factor(gram.data(), p, 0);
+    if (!needs_no_change(gram.data(), factor, columns.shift)) return {};
 
-    const auto evaluate = [&](Iterate& at) { columns.evaluate(model, static_cast<Curvature>(curvature), response, at); };
+    std::optional<OrderedClasses> ordered;
+    if (ordinal_link) ordered.emplace(*ordinal_link, columns, response, n_rows);
+    const auto evaluate = [&](Iterate& at) {
+        if (ordered) return (*ordered)(at);
+        columns.evaluate(std::get<Likelihood>(model), static_cast<Curvature>(curvature), response, at);
+    };
     here.params.assign(start.data(), start.data() + size);
-    here.params[0] += dot(here.params, columns.shift);
+    here.params[0] += dot(columns.shift, here.params);
     evaluate(here);
     if (target) {
         factor.solve(regression.params.data());
@@ -122,9 +189,13 @@ History fit_small(const Likelihood& model, int curvature, const Design& design, 
 
     const Descent descent = descend(evaluate, {tol, limit, dispersion[0], dispersion[1]}, here);
     if (!descent.has_arrived) return {};
-    std::copy_n(columns.shift.data(), size, &vectors(0, 0));
+    std::fill(std::copy_n(columns.shift.data(), p, &vectors(0, 0)), &vectors(1, 0), 0.0);
     std::copy_n(here.params.data(), size, &vectors(1, 0));
     std::copy_n(here.score.data(), size, &vectors(2, 0));
+    // A log gap's column is all ones, as the intercept's is, but belongs to another linear predictor.
+    std::fill_n(matrices.data(), size * size, 0.0);
+    for (Index j = 0; j < p; ++j) std::copy_n(&gram[j * p], p, &matrices(0, j, 0));
+    for (Index j = p; j < size; ++j) matrices(0, j, j) = gram[0];
     std::copy_n(here.information.data(), size * size, &matrices(1, 0, 0));
     std::copy_n(descent.inverse.data(), size * size, &matrices(2, 0, 0));
     return descent.history;

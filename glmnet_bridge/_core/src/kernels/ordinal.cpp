@@ -1,7 +1,8 @@
 // The deviance of ordered classes, and its derivatives.
 //
-// Predictor k moves the thresholds from k onwards. So it moves both ends of the interval of a class
-// above k, the upper end of class k, and neither end of a class below.
+// There are two forms. `row_terms` gives a value for every row and linear predictor. Predictor k moves
+// the thresholds from k onwards. So it moves both ends of the interval of a class above k, the upper
+// end of class k, and neither end of a class below. `interval_terms` reads only each row's own interval.
 #include "ordinal.hpp"
 
 #include "kernels/links.hpp"
@@ -16,6 +17,7 @@ using Lanes = Vec::batch_bool_type;
 // the log's second derivative in each end.
 struct Interval {
     Vec log_share, lower_rate, upper_rate, lower_curvature, upper_curvature;
+    Vec lower_turn, upper_turn;  // the slope of the log density
 };
 
 // Takes the difference of whichever tails are the smaller.
@@ -32,7 +34,9 @@ Interval interval(InverseLink inverse, Vec lower, Vec upper, Lanes is_first, Lan
     const Vec upper_rate = select(from_above, high.rest_rate * ratio, high.rate) * over;
     return {log_wide + xsimd::log(kept), lower_rate, upper_rate,
             select(is_last, low.rest_curvature, lower_rate * (lower_rate + low.turn)),
-            select(is_first, high.mean_curvature, upper_rate * (upper_rate - high.turn))};
+            select(is_first, high.mean_curvature, upper_rate * (upper_rate - high.turn)),
+            low.turn,
+            high.turn};
 }
 
 // A vector's worth of rows, of which the last may have fewer.
@@ -130,8 +134,133 @@ void row_terms(Link link, Curvature kind, const OrdinalRows& all) {
     for (Index at = 0; at < all.n; at += kLanes) rows.evaluate(at, kind);
 }
 
+// A vector's worth of rows, each with the interval (-a, w - a) of its own class.
+struct Ends {
+    Vec lower, upper, log_kept, odds;
+    Lanes is_first, is_last;
+};
+
+// The logit's probability is a product, P = (1 - A)(1 - B)(1 - exp(-w)), where A and B are the
+// probabilities below and above the interval. So its log is a sum, and nothing cancels.
+template <int order>
+inline void logit_terms(const Ends& ends, Vec* out) {
+    struct Tail {
+        Vec excess, odds, mass, slope, bend;  // -log(1 - mass) is excess + log(1 + odds)
+    };
+    const auto tail_at = [](Vec x, Lanes is_open) {
+        x = select(is_open, Vec(0.0), x);
+        const Vec odds = select(is_open, Vec(0.0), xsimd::exp(-xsimd::abs(x))), bulk = 1.0 / (1.0 + odds);
+        const Vec mass = select(x > 0.0, bulk, odds * bulk), slope = odds * bulk * bulk;
+        return Tail{select(x < 0.0, Vec(0.0), x), odds, mass, slope, slope * (1.0 - 2.0 * mass)};
+    };
+    const Tail below = tail_at(ends.lower, ends.is_first), above = tail_at(-ends.upper, ends.is_last);
+    const Vec of_odds = xsimd::log1p(below.odds + above.odds + below.odds * above.odds), q = ends.odds;
+    out[kDeviance] = 2.0 * (below.excess + above.excess + of_odds - ends.log_kept);
+    out[kScoreA] = below.mass - above.mass;
+    out[kScoreW] = above.mass + q;
+    if constexpr (order >= 2) {
+        out[kAA] = below.slope + above.slope;
+        out[kAW] = -above.slope;
+        out[kWW] = above.slope + q * (1.0 + q);
+    }
+    if constexpr (order >= 3) {
+        out[kAAA] = above.bend - below.bend;
+        out[kAAW] = -above.bend;
+        out[kAWW] = above.bend;
+        out[kWWW] = -above.bend - q * (1.0 + q) * (1.0 + 2.0 * q);
+    }
+}
+
+// f'' / f for the density f of a link other than the logit, given its turn f' / f at x.
+Vec density_bend(Link link, Vec x, Vec turn) {
+    switch (link) {
+        case Link::probit: return turn * turn - 1.0;
+        case Link::cloglog: return turn * turn + turn - 1.0;
+        case Link::loglog: return turn * turn - turn - 1.0;
+        default: return 2.0 * turn * turn - 2.0 / (1.0 + x * x);  // the cauchit
+    }
+}
+
+// With m1, m2 and m3 the derivatives of P in a shift of both ends, over P, those of log P are
+// m1, m2 - m1^2 and m3 - 3 m1 m2 + 2 m1^3. The upper end's share of each is r, rt and rc.
+template <int order>
+inline void link_terms(Link link, const Ends& ends, Vec* out) {
+    const Vec lower = select(ends.is_first, Vec(0.0), ends.lower), upper = select(ends.is_last, Vec(0.0), ends.upper);
+    const Interval own = interval(inverse_of(link), lower, upper, ends.is_first, ends.is_last);
+    const auto times = [](Vec rate, Vec factor) { return select(rate > 0.0, rate * factor, Vec(0.0)); };
+    const Vec r = own.upper_rate, m1 = r - own.lower_rate;
+    out[kDeviance] = -2.0 * own.log_share;
+    out[kScoreA] = -m1;
+    out[kScoreW] = r;
+    if constexpr (order >= 2) {
+        const Vec rt = times(r, own.upper_turn), m2 = rt - times(own.lower_rate, own.lower_turn);
+        const Vec of_open = select(ends.is_first, own.upper_curvature, own.lower_curvature);
+        out[kAA] = select(ends.is_first | ends.is_last, of_open, m1 * m1 - m2);
+        out[kAW] = rt - r * m1;
+        out[kWW] = r * r - rt;
+        if constexpr (order >= 3) {
+            const Vec rc = times(r, density_bend(link, upper, own.upper_turn));
+            const Vec m3 = rc - times(own.lower_rate, density_bend(link, lower, own.lower_turn));
+            out[kAAA] = m3 - 3.0 * m1 * m2 + 2.0 * m1 * m1 * m1;
+            out[kAAW] = 2.0 * rt * m1 + r * (m2 - 2.0 * m1 * m1) - rc;
+            out[kAWW] = rc - rt * (m1 + 2.0 * r) + 2.0 * r * r * m1;
+            out[kWWW] = 3.0 * r * rt - 2.0 * r * r * r - rc;
+        }
+    }
+}
+
+// The rows from `at`, which fill a vector.
+template <int order, bool is_logit>
+inline void interval_lanes(Link link, const IntervalRows& rows, Index at) {
+    double start[kLanes], width[kLanes], log_kept[kLanes], odds[kLanes];
+    for (Index lane = 0; lane < kLanes; ++lane) {
+        const ClassInterval& own = rows.classes[static_cast<Index>(rows.y[at + lane])];
+        start[lane] = own.start;
+        width[lane] = own.width;
+        log_kept[lane] = own.log_kept;
+        odds[lane] = own.odds;
+    }
+    const Vec y = load(rows.y + at), lower = load(start) - load(rows.eta + at);
+    const Ends ends{lower, lower + load(width), load(log_kept), load(odds), y == 0.0, y == double(rows.n_classes - 1)};
+    Vec terms[n_interval_tables(order)];
+    is_logit ? logit_terms<order>(ends, terms) : link_terms<order>(link, ends, terms);
+
+    const Vec weight = rows.weights ? load(rows.weights + at) : Vec(1.0);
+    const Lanes sound = (terms[kDeviance] < kInfinity) & (xsimd::abs(terms[kScoreA]) + terms[kScoreW] < kInfinity);
+    const Lanes counts = weight > 0.0;
+    store(rows.out + at, select(counts, select(sound, weight * terms[kDeviance], Vec(kInfinity)), Vec(0.0)));
+    for (Index table = 1; table < n_interval_tables(order); ++table)
+        store(rows.out + table * rows.pitch + at, select(counts & sound, weight * terms[table], Vec(0.0)));
+}
+
+template <int order, bool is_logit>
+void intervals_of(Link link, const IntervalRows& rows) {
+    Index at = 0;
+    for (; at + kLanes <= rows.n; at += kLanes) interval_lanes<order, is_logit>(link, rows, at);
+    if (at == rows.n) return;
+
+    // The last few rows are padded with rows of no weight.
+    double y[kLanes]{}, weights[kLanes]{}, eta[kLanes]{}, out[n_interval_tables(order) * kLanes];
+    for (Index i = at; i < rows.n; ++i) {
+        y[i - at] = rows.y[i];
+        weights[i - at] = rows.weights ? rows.weights[i] : 1;
+        eta[i - at] = rows.eta[i];
+    }
+    interval_lanes<order, is_logit>(link, {kLanes, rows.n_classes, rows.classes, y, weights, eta, out, kLanes}, 0);
+    for (Index table = 0; table < n_interval_tables(order); ++table)
+        std::memcpy(rows.out + table * rows.pitch + at, out + table * kLanes, (rows.n - at) * sizeof(double));
+}
+
+void interval_terms(Link link, int order, const IntervalRows& rows) {
+    using Kernel = void (*)(Link, const IntervalRows&);
+    static constexpr Kernel kByOrder[][2] = {{intervals_of<1, false>, intervals_of<1, true>},
+                                             {intervals_of<2, false>, intervals_of<2, true>},
+                                             {intervals_of<3, false>, intervals_of<3, true>}};
+    kByOrder[order - 1][link == Link::logit](link, rows);
+}
+
 }  // namespace
 
-const OrdinalKernels ordinal_kernels{row_terms};
+const OrdinalKernels ordinal_kernels{row_terms, interval_terms};
 
 }  // namespace gb::GB_ISA
