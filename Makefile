@@ -9,7 +9,7 @@ BUILD_TOOLS = cmake ninja $(shell $(PYTHON) -c "import shlex, tomllib; \
 .PHONY: demo test lint docs bench sanitize portable postgres oldest release clean
 
 demo: $(VENV)/installed
-	$(BIN)/python docs/demo.py
+	@$(BIN)/python docs/demo.py
 
 test: $(VENV)/installed $(VENV)/with-test
 	$(BIN)/python -m pytest -n auto --dist loadfile -q
@@ -22,7 +22,11 @@ lint: $(VENV)/installed $(VENV)/with-lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/installed $(VENV)/with-docs
-	PATH="$(abspath $(BIN)):$$PATH" sphinx-build -q -W --keep-going docs docs/_build/html
+	@echo "Drawing the front picture."
+	@$(BIN)/python docs/picture.py
+	@echo "Building the manual. Every example is run, which takes some minutes."
+	@PATH="$(abspath $(BIN)):$$PATH" sphinx-build -W --keep-going docs docs/_build/html
+	@echo "Open docs/_build/html/index.html in a browser."
 
 bench: $(VENV)/installed $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.glm
@@ -51,17 +55,24 @@ clean:
 	rm -rf $(VENV) .venv-oldest build dist docs/_build docs/generated docs/notebooks
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --upgrade pip $(BUILD_TOOLS)
+	@echo "Making a virtual environment in $(VENV), with the build tools."
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --upgrade pip $(BUILD_TOOLS)
 
 # The core is compiled in build/, so that only what has changed is compiled again.
-INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet \
+INSTALL = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install \
 	--no-build-isolation --config-settings=build-dir=build/$(notdir $(VENV)) --editable
 
+# pip passes on the compiler's progress only when verbose. The log keeps all that it says.
+LOG = $(VENV)/install.log
 $(VENV)/installed: $(CORE) | $(BIN)/python
-	$(INSTALL) .
-	touch $@
+	@echo "Compiling the core, then installing its dependencies. The first time takes some minutes."
+	@rm -f $@
+	@($(INSTALL) . --verbose 2>&1 && touch $@) | tee $(LOG) | \
+		grep --line-buffered -E '^ *\[[0-9]+/[0-9]+\]|^Installing collected' || true
+	@test -f $@ || { cat $(LOG); exit 1; }
 
 $(VENV)/with-%: pyproject.toml | $(VENV)/installed
-	$(INSTALL) ".[$*]"
-	touch $@
+	@echo "Installing the packages of the '$*' extra."
+	@$(INSTALL) ".[$*]" --quiet
+	@touch $@

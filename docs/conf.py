@@ -1,6 +1,7 @@
 """Sphinx's settings. Every example is run, and any warning fails the build."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import glmnet_bridge
@@ -12,7 +13,16 @@ author = "the glmnet_bridge developers"
 copyright = f"2026, {author}"
 release = glmnet_bridge.__version__
 
-extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
+_here = Path(__file__).parent
+sys.path.insert(0, str(_here / "_extensions"))
+extensions = [
+    "myst_nb",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "mathml",
+    "reference_links",
+]
 exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 default_role = "literal"
@@ -27,16 +37,30 @@ nb_merge_streams = True
 autodoc_typehints = "none"
 numpydoc_class_members_toctree = False
 numpydoc_show_class_members = False
+add_module_names = False
+toc_object_entries_show_parents = "hide"
+reference_links_classes = {
+    "classic": "classic.PerceptronResults",
+    "images": "ImageResults",
+    "paths": "PathResults",
+    "plots": "plots",
+}
 
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_theme_options = {"navbar_align": "left", "secondary_sidebar_items": []}
+html_theme_options = {
+    "navbar_align": "left",
+    "header_links_before_dropdown": 6,
+    "secondary_sidebar_items": ["page-toc"],
+    "show_toc_level": 2,
+}
+html_sidebars = {"index": []}
+html_math_renderer = "mathml"
 html_static_path = ["_static"]
-html_css_files = ["tables.css"]
+html_css_files = ["manual.css"]
 
 # Sphinx reads only from its own folder, and the notebooks live beside it for users to run.
-_here = Path(__file__).parent
 shutil.copytree(_here.parent / "notebooks", _here / "notebooks", dirs_exist_ok=True)
 
 # The tables of supported.md come from those that give the error messages.

@@ -31,9 +31,14 @@ def build(folder):
     return {"wheel": str(wheel), "sdist": str(sdist), "git": f"git+{ROOT.as_uri()}"}
 
 
-def run_example(source, folder):
+def readme_example():
+    """Return the README's code, and the output that it shows."""
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    code, shown = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", readme, re.DOTALL).groups()
+    return re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", readme, re.DOTALL).groups()
+
+
+def run_example(source, folder):
+    code, shown = readme_example()
     venv.create(folder, with_pip=True)
     python = Path(sysconfig.get_path("scripts", "venv", {"base": folder})) / "python"
     subprocess.run([python, "-m", "pip", "install", "--quiet", source], check=True, cwd=folder)
