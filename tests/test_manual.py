@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-import glmnet_bridge as gb
 from release import readme_example
+
+import glmnet_bridge as gb
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,4 +1,8 @@
-"""Holds BLAS to one thread while a fit runs: its own threads would fight the pool's."""
+"""Holds BLAS to one thread while a fit runs: its own threads would fight the pool's.
+
+The exception is when another thread is inside ``threadpool_limits``. From threadpoolctl 3.8 only
+that thread may change OpenBLAS's limit, which then stands, and may affect a fit's last bits.
+"""
 
 import os
 import threading
