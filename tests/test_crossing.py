@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -226,3 +228,15 @@ def test_a_cell_is_refused_by_the_table_or_has_every_follow_up(response, names, 
     if not {"survey_weights=", "correlation="} & set(names):  # which take no freq_weights=
         counted = fitted(response, names, freq_weights="copies")
         assert_same_fit(counted, fitted(response, names, REPEATED), names)
+
+
+@pytest.mark.parametrize("response", RESPONSES)
+def test_partitions_are_refused_or_give_the_same_fit(response):
+    partitions = dd.from_pandas(DATA, npartitions=3)
+    in_memory = fitted(response, ["x + z"])
+    with dask.config.set(scheduler="synchronous"):
+        if in_memory.family.response_kind == "survival":
+            with pytest.raises(ValueError, match="Dask frame"):
+                fitted(response, ["x + z"], partitions)
+            return
+        assert str(fitted(response, ["x + z"], partitions).summary()) == str(in_memory.summary())
