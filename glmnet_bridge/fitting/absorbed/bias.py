@@ -12,6 +12,9 @@ coefficients solve
 
 with the effects fitted again at β̃. Their covariance is H⁻¹ there.
 
+A shape parameter, such as the negative binomial's θ, is biased too. The effects take up some of the
+variation from which it is estimated, so without a correction standard errors would be too small.
+
 References: Hahn and Newey (2004), Jackknife and analytical bias reduction for nonlinear panel
 models. Fernández-Val and Weidner (2016), Individual and time effects in nonlinear panel models with
 large N, T.
