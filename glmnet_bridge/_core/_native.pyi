@@ -161,7 +161,7 @@ class CrossedFactor:
 class SmallMixed:
     def __init__(
         self,
-        model: Likelihood,
+        model: Likelihood | Link,
         structure: CrossedStructure,
         values: Floats,
         x: Floats,
@@ -169,12 +169,14 @@ class SmallMixed:
         weights: Floats,
         offset: Floats,
         linear_term: Floats,
+        n_gaps: int,
         reml: bool,
         /,
     ) -> None: ...
     def evaluate(
         self,
         loadings: Floats,
+        log_gaps: Floats,
         rule: Floats,
         entries: Indices,
         modes: Floats,
@@ -182,6 +184,7 @@ class SmallMixed:
         factor_gradient: Floats,
         coef_gradient: Floats,
         information: Floats,
+        gap_rows: Floats,
     ) -> tuple[float, float]: ...
 
 class LinearMixed:

@@ -87,7 +87,27 @@ class Intervals(JointCurvature):
     @property
     def score(self) -> Floats:
         """u, which is made anew at each call."""
-        return np.concatenate([self.scores[0], self._gap_scores])
+        return np.concatenate([self.scores[0], self.gap_scores])
+
+    @cached_property
+    def gap_scores(self) -> Floats:
+        """u in the log gaps."""
+        return self._to_gaps(*map(self._by_class, self.scores))
+
+    @cached_property
+    def jacobian(self) -> Floats:
+        """J for each class, with the shape (a or w, linear predictor, class)."""
+        n_gaps = len(self._gaps)
+        jacobian = np.zeros((2, 1 + n_gaps, self._n_classes))
+        jacobian[0, 0] = 1
+        jacobian[0, 1:] = -self._gaps[:, None] * np.tri(self._n_classes, n_gaps, -2).T
+        jacobian[1, 1:] = self._gaps[:, None] * np.eye(n_gaps, self._n_classes, 1)
+        return jacobian
+
+    @property
+    def in_ends(self) -> Floats:
+        """C, with the shape (rows, 2, 2)."""
+        return self._second.T[:, [[0, 1], [1, 2]]]
 
     def moved(self, move: Floats) -> tuple[Floats, Floats]:
         """Return J times a `move` of the linear predictors: the changes in each row's a and w."""
@@ -106,7 +126,7 @@ class Intervals(JointCurvature):
             aa, aw, _ = self._second
             return self.pulled_back(aa * values[:n_rows], aw * values[:n_rows])
         products = self._through_ends(*self.moved(values))
-        products[n_rows:] -= self._gap_scores * values[n_rows:]
+        products[n_rows:] -= self.gap_scores * values[n_rows:]
         return products
 
     def gram(self, design: Design) -> Information:
@@ -189,20 +209,6 @@ class Intervals(JointCurvature):
         for_each(fill, row_chunks(self._n_rows))
         return out
 
-    @cached_property
-    def _gap_scores(self) -> Floats:
-        return self._to_gaps(*map(self._by_class, self.scores))
-
-    @cached_property
-    def _jacobian(self) -> Floats:
-        """J for each class, with the shape (a or w, linear predictor, class)."""
-        n_gaps = len(self._gaps)
-        jacobian = np.zeros((2, 1 + n_gaps, self._n_classes))
-        jacobian[0, 0] = 1
-        jacobian[0, 1:] = -self._gaps[:, None] * np.tri(self._n_classes, n_gaps, -2).T
-        jacobian[1, 1:] = self._gaps[:, None] * np.eye(n_gaps, self._n_classes, 1)
-        return jacobian
-
     def _by_class(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self._classes, values, self._n_classes), np.float64)
 
@@ -219,16 +225,16 @@ class Intervals(JointCurvature):
     def _corner(self) -> Floats:
         """Return the information among the log gaps."""
         aa, aw, ww = map(self._by_class, self._second)
-        of_a, of_w = self._jacobian[:, 1:]
+        of_a, of_w = self.jacobian[:, 1:]
         corner = self._to_gaps(aa * of_a + aw * of_w, aw * of_a + ww * of_w)
-        return (corner + corner.T) / 2 - np.diag(self._gap_scores)
+        return (corner + corner.T) / 2 - np.diag(self.gap_scores)
 
     def _entry(self, j: int, k: int) -> Floats:
         aa, aw, ww = self._second
         if k == 0:
             return aa
-        a_j, w_j = self._jacobian[:, j, self._classes]
-        a_k, w_k = self._jacobian[:, k, self._classes]
+        a_j, w_j = self.jacobian[:, j, self._classes]
+        a_k, w_k = self.jacobian[:, k, self._classes]
         entry = a_j * (aa * a_k + aw * w_k) + w_j * (aw * a_k + ww * w_k)
         return entry - (a_k * self.scores[0] + w_k * self.scores[1]) if j == k else entry
 

@@ -218,6 +218,12 @@ class CompactParts:
         ones = {column.position for column in design.dense if column.values is None}
         return ones.issuperset(later) and 0 < len(later) == len(set(design.owners[later].tolist()))
 
+    @property
+    def has_constants_last(self) -> bool:
+        """Whether every later predictor has a coefficient, and they come last and in order."""
+        is_each_in_turn = np.array_equal(self.constants, np.arange(self._count - 1))
+        return is_each_in_turn and 0 < len(self.of_first) == self.of_constants[0]
+
     def matvec(self, coefs: Floats) -> Floats:
         out = np.zeros(self._n_rows + self._count - 1)
         out[self._n_rows + self.constants] = coefs[self.of_constants]

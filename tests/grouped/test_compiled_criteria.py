@@ -26,11 +26,13 @@ def schools(n_rows=400, noise=1.0):
     data["count"] = rng.poisson(np.exp(eta / 3))
     data["wins"] = rng.binomial(4, 1 / (1 + np.exp(-eta / 2)))
     data["losses"] = 4 - data.wins
+    data["grade"] = pd.qcut(data.y, 5, labels=False)
     return data.assign(w=rng.uniform(0.5, 2, n_rows), times=rng.integers(1, 4, n_rows))
 
 
 DATA = schools()
 GAUSSIAN = {"family": "gaussian"}
+ORDINAL = {"family": "ordinal"}
 MODELS = [
     ("y ~ x + (1 | g)", GAUSSIAN),
     ("y ~ x + C(f) + (1 | g/h/k)", GAUSSIAN | {"reml": False}),
@@ -45,6 +47,9 @@ MODELS = [
     ("count ~ x + (1 | g) + (x | g:h)", {"family": "poisson", "quadrature": 3}),
     ("count ~ x + (x | g) + (1 | rater)", {"family": "poisson", "exposure": "w", "quadrature": 1}),
     ("cbind(wins, losses) ~ x + (1 | g/h)", {"link": "cloglog"}),
+    ("grade ~ x + C(f) + (1 | g)", ORDINAL | {"quadrature": 5, "freq_weights": "times"}),
+    ("grade ~ x + (x | g) + (1 | rater)", ORDINAL | {"quadrature": 1}),
+    ("grade ~ 1 + (1 | g/h)", ORDINAL | {"link": "loglog", "offset": "o", "quadrature": 3}),
 ]
 
 

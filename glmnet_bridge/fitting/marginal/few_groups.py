@@ -74,7 +74,9 @@ class FewGroups(NamedTuple):
 
 def has_few_groups(problem: MixedProblem) -> bool:
     n_groups = min(term.n_levels for term in problem.random.terms)
-    return n_groups < max(_MANY_GROUPS, problem.fixed.size / _LEAST_INFLATION)
+    # The gaps between thresholds cost the variances nothing.
+    n_gaps = len(problem.family.predictors) - 1 if problem.family.has_thresholds else 0
+    return n_groups < max(_MANY_GROUPS, (problem.fixed.size - n_gaps) / _LEAST_INFLATION)
 
 
 def correct_for_few_groups(

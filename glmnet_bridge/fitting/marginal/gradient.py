@@ -34,7 +34,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag, orth
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.marginal.logdet import (
     RowCovariances,
@@ -138,9 +138,8 @@ class LaplaceGradient:
             random.factor(modes.outer.theta), self._factor_gradient, weight
         )
         if n_coefs:
-            of_fixed = DenseInformation(modes.whole.reduced().matrix)
-            of_outer, _ = of_fixed.profiled(~self._problem.is_inner)
-            information[-n_coefs:, -n_coefs:] = _made_positive(of_outer.matrix) / modes.dispersion
+            of_outer = outer_information(modes.whole.reduced().matrix, self._problem.is_inner)
+            information[-n_coefs:, -n_coefs:] = of_outer / modes.dispersion
         return information
 
     # The log-determinant
@@ -331,6 +330,12 @@ class LaplaceGradient:
             products = weighted(residual).T
             gram[j, : j + 1] += [np.vdot(products, earlier.T) for earlier in moves[: j + 1]]
         return np.tril(gram) + np.tril(gram, -1).T
+
+
+def outer_information(of_fixed: Floats, is_inner: Mask) -> Floats:
+    """Eliminate the inner coefficients from the information on all the fixed ones."""
+    of_outer, _ = DenseInformation(of_fixed).profiled(~is_inner)
+    return _made_positive(of_outer.matrix)
 
 
 def _made_positive(matrix: Floats) -> Floats:

@@ -97,7 +97,7 @@ class Laplace:
         if self.latest is not None and np.array_equal(np.concatenate(self.latest.outer), params):
             return True
         if (found := self.compiled.modes(params)).is_accurate:
-            start = found.params[np.count_nonzero(~problem.is_inner) :]
+            start = np.delete(found.params, np.flatnonzero(~problem.is_inner))
             modes = find_modes(problem, problem.split(params), None, self.linear_term, start, None)
             if modes is not None:
                 self.latest = modes

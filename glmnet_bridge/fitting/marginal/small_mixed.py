@@ -2,7 +2,8 @@
 
 The equations are those of `gradient.py` and `quadrature.py`, for a model of fixed and random terms
 whose family is compiled, and has neither a dispersion nor a shape to estimate. The fixed
-coefficients are all outer, or under REML all inner. Quadrature must cover every random effect.
+coefficients are all outer, or under REML all inner. An ordinal model's log gaps come after them,
+and are outer in either case. Quadrature must cover every random effect.
 """
 
 import math
@@ -13,8 +14,10 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.dispersion import saturated_log_likelihood
 from glmnet_bridge.fitting.marginal.compiled import CompiledCriterion, CompiledModes
+from glmnet_bridge.fitting.marginal.gradient import outer_information
 from glmnet_bridge.fitting.marginal.modes import MixedProblem
 from glmnet_bridge.fitting.marginal.quadrature import Quadrature
+from glmnet_bridge.likelihoods.thresholds import ThresholdRows
 from glmnet_bridge.linalg.bordered import MOST_INFLATION
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.solvers.objective import Evaluation
@@ -44,7 +47,10 @@ class SmallMixed(CompiledCriterion):
         groups = problem.effects.columns
         model = _compiled_loss(problem)
         assert model is not None
-        self._n_outer = 0 if problem.reml else fixed.size
+        self._n_gaps = len(problem.family.predictors) - 1
+        self._n_first = fixed.size - self._n_gaps
+        self._n_outer = 0 if problem.reml else self._n_first
+        first = fixed.design.owned_by(0) if self._n_gaps else fixed.design
         self._start = np.concatenate([np.zeros(self._n_outer), start])
         self._warm_start = self._start
         self._rule = _LAPLACE_RULE if quadrature is None else quadrature.rule
@@ -54,11 +60,12 @@ class SmallMixed(CompiledCriterion):
             model,
             groups.pattern.structure,
             groups.values,
-            fixed.design.to_dense().take(fixed.chosen, axis=1),
-            rows.y,
+            first.to_dense().take(fixed.chosen[: self._n_first], axis=1),
+            np.asarray(rows.y, np.float64),
             rows.weights_or_ones(),
             np.zeros(rows.n_rows) if rows.offset is None else rows.offset,
             np.zeros(len(self._start)) if linear_term is None else linear_term,
+            self._n_gaps,
             problem.reml,
         )
 
@@ -67,11 +74,13 @@ class SmallMixed(CompiledCriterion):
         family = problem.family
         if family.estimates_scale or problem.free_shape or _compiled_loss(problem) is None:
             return False
-        if family.eta_range != (-math.inf, math.inf) or (problem.is_inner != problem.reml).any():
+        n_first = problem.fixed.size + 1 - len(family.predictors)
+        is_inner = problem.reml & (np.arange(problem.fixed.size) < n_first)
+        if family.eta_range != (-math.inf, math.inf) or (problem.is_inner != is_inner).any():
             return False
         pattern = problem.effects.columns.pattern
         n_rows, n_slots = pattern.slots.shape
-        if n_rows * (problem.fixed.size + n_slots) ** 2 > _MOST_PRODUCTS:
+        if n_rows * (n_first + n_slots) ** 2 > _MOST_PRODUCTS:
             return False
         if quadrature is None:
             return pattern.n_corner <= _MOST_CORNER
@@ -83,17 +92,29 @@ class SmallMixed(CompiledCriterion):
         problem = self.problem
         random = problem.random
         n_theta = len(self._entries)
-        n_fixed = problem.fixed.size
+        n_first = self._n_first
+        coefs = params[n_theta : n_theta + self._n_outer]
+        log_gaps = params[n_theta + self._n_outer :]
         factor = random.factor(params[:n_theta])
-        corners = np.empty((2, n_fixed, n_fixed))
+        corners = np.empty((2, n_first, n_first))
+        gap_rows = np.empty((self._n_gaps, problem.fixed.size))
         of_factor = np.empty(factor.shape)
-        of_coefs = np.empty(n_fixed)
+        of_coefs = np.empty(problem.fixed.size)
         of_theta = np.empty((len(entries), len(entries)))
         for start in (self._warm_start, self._start):
             modes = start.copy()
-            modes[: self._n_outer] = params[n_theta:]
+            modes[: self._n_outer] = coefs
             value, weight = self._native.evaluate(
-                factor, self._rule, entries, modes, corners, of_factor, of_coefs, of_theta
+                factor,
+                log_gaps,
+                self._rule,
+                entries,
+                modes,
+                corners,
+                of_factor,
+                of_coefs,
+                of_theta,
+                gap_rows,
             )
             if math.isfinite(value):
                 break
@@ -102,20 +123,33 @@ class SmallMixed(CompiledCriterion):
         self._warm_start = modes
 
         corner, inverse = corners
-        gradient = np.concatenate([of_factor[random.entries], of_coefs[: self._n_outer]])
+        gradient = np.concatenate([of_factor[random.entries], of_coefs[~problem.is_inner]])
         evaluation = Evaluation(value - self._constant, gradient / -2)
         if len(entries):
             information = np.zeros((len(params), len(params)))
             of_theta += random.factor_curvature(factor, of_factor, weight)
             information[:n_theta, :n_theta] = of_theta
-            information[n_theta:, n_theta:] = corner[: self._n_outer, : self._n_outer]
+            if self._n_gaps:
+                of_fixed = np.block([[corner, gap_rows[:, :n_first].T], [gap_rows]])
+                information[n_theta:, n_theta:] = outer_information(of_fixed, problem.is_inner)
+            else:
+                information[n_theta:, n_theta:] = corner[: self._n_outer, : self._n_outer]
             evaluation.information = DenseInformation(information)
         # No column's inflation exceeds the information that all the rows have on one effect.
         inflation = weight * problem.rows.n_rows * np.vdot(factor, factor)
         of_inner = inverse[self._n_outer :, self._n_outer :]
-        return CompiledModes(evaluation, modes, 1.0, of_inner, bool(inflation <= MOST_INFLATION))
+        found = np.concatenate([modes[:n_first], log_gaps, modes[n_first:]])
+        return CompiledModes(evaluation, found, 1.0, of_inner, bool(inflation <= MOST_INFLATION))
 
 
-def _compiled_loss(problem: MixedProblem) -> native.Likelihood | None:
-    loss = problem.family.joint_likelihood.row_loss
+def _compiled_loss(problem: MixedProblem) -> native.Likelihood | native.Link | None:
+    likelihood = problem.family.joint_likelihood
+    fixed = problem.fixed
+    if isinstance(likelihood, ThresholdRows):
+        n_gaps = len(problem.family.predictors) - 1
+        if not n_gaps:
+            return likelihood.link
+        is_whole = fixed.is_compact and fixed.size == fixed.n_coefs
+        return likelihood.link if is_whole and fixed.compact_parts.has_constants_last else None
+    loss = likelihood.row_loss
     return None if loss is None else loss.given_response(problem.rows.response).compiled

@@ -5,6 +5,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Family
 from glmnet_bridge.fitting.estimate import Estimate
+from glmnet_bridge.inference.covariance.interval_rows import IntervalRows
 from glmnet_bridge.inference.covariance.robust import Scores
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.curvature import as_matrices
@@ -27,6 +28,8 @@ def glm_scores(
     part: Observations, family: Family, estimate: Estimate, with_leverages: bool
 ) -> Scores:
     """Return the scores of the working coefficients. A leverage is of one of a row's copies."""
+    if family.joint_likelihood.takes_compact(part):
+        return IntervalRows.at_fit(part, family, estimate, Curvature.NONE).unit_scores()
     design = part.design.rebased(estimate.basis)
     if len(family.predictors) > 1:
         eta = estimate.linear_predictor(part.design, part.offset)

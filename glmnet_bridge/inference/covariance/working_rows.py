@@ -2,7 +2,8 @@
 
 With X the working columns, u the score in the linear predictors η and W their curvature, some rows
 have the score Xᵀu and the information XᵀWX. A row has K free linear predictors. So X has K rows for
-each, and arrays here have the shape (rows, K) or (rows, K, columns).
+each, and arrays here have the shape (rows, K) or (rows, K, columns). An ordinal model has K = 2,
+however many its classes: see `interval_rows.py`.
 """
 
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance.robust import Scores
 from glmnet_bridge.likelihoods.base import Curvature, JointCurvature
+from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import row_chunks
@@ -35,12 +37,14 @@ class Columns(NamedTuple):
 class WorkingRows(Observations):
     """Rows whose design is X, with factors still coded, and whose offset is the fitted η.
 
-    `scores` is u, and `kind` says which curvature W is.
+    `scores` is u, and `kind` says which curvature W is. If there are `log_gaps`, the offset is only
+    the first linear predictor of an ordinal model, and u and W are in each row's a and w.
     """
 
     scores: Floats
     family: Family
     kind: Curvature
+    log_gaps: Floats | None = None
 
     @classmethod
     def at_fit(
@@ -74,8 +78,8 @@ class WorkingRows(Observations):
     @cached_property
     def curvature(self) -> JointCurvature:
         assert self.offset is not None
-        likelihood = self.family.joint_likelihood
-        return likelihood.evaluate(self.offset, self.response, self.kind).curvature
+        eta = self.offset if self.log_gaps is None else np.concatenate([self.offset, self.log_gaps])
+        return self.family.joint_likelihood.evaluate(eta, self.response, self.kind).curvature
 
     def own_weights(self) -> Floats:
         """Return the diagonal of W."""
@@ -95,6 +99,8 @@ class WorkingRows(Observations):
 
     def weigh(self, columns: Floats) -> Floats:
         """Return W times some columns."""
+        if isinstance(self.curvature, Intervals):
+            return self.curvature.in_ends @ columns
         if len(self.family.predictors) == 1:
             return self.curvature.times(columns[:, 0])[:, None]
         return self.curvature.times_columns(columns, self.family.free_predictors)
@@ -144,6 +150,7 @@ class WorkingRows(Observations):
             scores=self.scores,
             family=self.family,
             kind=self.kind,
+            log_gaps=self.log_gaps,
             plain=plain,
             partners=partners,
         )

@@ -10,6 +10,7 @@ from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
+from glmnet_bridge.inference.covariance.interval_rows import IntervalRows
 from glmnet_bridge.inference.covariance.leverage import glm_scores
 from glmnet_bridge.inference.covariance.linearised import (
     Linearised,
@@ -58,7 +59,7 @@ def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
     data, family = fit._as_fitted()
     # The random effects' covariance is from the observed curvature, which the rows must match.
     kind = Curvature.OBSERVED if layout.random else Curvature.EXPECTED
-    rows = data.apply(WorkingRows.at_fit, family, estimate, kind)
+    rows = data.apply(IntervalRows.at_fit, family, estimate, kind)
     if layout.baselines:
         return WithBaselineHazards.of(cast(WorkingRows, rows), estimate)
     if not (layout.random or layout.absorbed):

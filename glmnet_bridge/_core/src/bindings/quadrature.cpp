@@ -10,7 +10,7 @@ struct Leaf {
     std::vector<Index> rows;
     const std::int32_t* path = nullptr;  // the columns of Z, which are also their positions
     Matrix root;                         // S
-    Matrix scores;                       // by node and row
+    Matrix scores, width_scores;         // by node and row
     Matrix moments;                      // T, or before pooling this leaf's part of it
 };
 
@@ -30,7 +30,7 @@ public:
         for (const Grouping& grouping : groupings) masses_.emplace_back(grouping.n_levels * n_nodes_of(grouping));
         for (Leaf& leaf : leaves_) evaluate(leaf);
         Integral out{-2 * sum_out_groupings(), Matrix(structure_.n_rows), Matrix(structure_.size), Matrix(d_ * d_),
-                     Matrix(structure_.n_rows * d_)};
+                     Matrix(structure_.n_rows * d_), Matrix(at_.thresholds ? structure_.n_rows : 0)};
         multiply_conditionals();
         for (Leaf& leaf : leaves_) add_means(leaf, out);
         add_row_products(out);
@@ -76,7 +76,7 @@ private:
         const Index m = static_cast<Index>(leaf.rows.size()), count = m * n_;
         double* log_integrand = masses_of(0, leaf);
         Matrix step(d_);
-        work_.resize(5 * count);
+        work_.resize(6 * count);
         double *y = work_.data(), *weights = y + count, *eta = weights + count, *deviances = eta + count;
         for (Index node = 0; node < n_; ++node) {
             for (Index j = 0; j < d_; ++j) {
@@ -90,9 +90,15 @@ private:
                 eta[node * m + r] = at_.eta[i] + dot(&at_.loaded[i * d_], step.data(), d_);
             }
         }
-        leaf.scores.resize(count);
-        active_family_kernels().row_terms(at_.model, Curvature::none, count, y, weights, eta, deviances,
-                                          leaf.scores.data(), deviances + count);
+        double *scores = deviances + count, *spare = scores + count;
+        if (at_.thresholds) {
+            at_.thresholds->row_terms(1, count, y, weights, eta, deviances, count);
+            leaf.width_scores.assign(spare, spare + count);
+        } else {
+            active_family_kernels().row_terms(std::get<Likelihood>(at_.model), Curvature::none, count, y, weights, eta,
+                                              deviances, scores, spare);
+        }
+        leaf.scores.assign(scores, scores + count);
         for (Index node = 0; node < n_; ++node) {
             for (Index r = 0; r < m; ++r) log_integrand[node] -= (*deviances++ - at_.deviances[leaf.rows[r]]) / 2;
             if (std::isnan(log_integrand[node])) log_integrand[node] = -INFINITY;  // a far node may be impossible
@@ -164,6 +170,8 @@ private:
                 out.scores[leaf.rows[r]] += score;
                 add_multiple(level_scores.data(), score, &at_.values[leaf.rows[r] * d_], d_);
             }
+            for (Index r = 0; at_.thresholds && r < m; ++r)
+                out.width_scores[leaf.rows[r]] += posterior[node] * leaf.width_scores[node * m + r];
             for (Index j = 0; j < d_; ++j) {
                 mean_z[j] += posterior[node] * z[j];
                 add_multiple(&mean_zz[j * d_], posterior[node] * z[j], z, d_);

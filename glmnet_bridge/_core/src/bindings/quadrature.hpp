@@ -2,8 +2,10 @@
 // `fitting/marginal/quadrature.py`, which has the notation and the equations.
 #pragma once
 
-#include "../family.hpp"
+#include <optional>
+
 #include "bindings/by_level.hpp"
+#include "bindings/thresholds.hpp"
 
 namespace gb::mixed {
 
@@ -15,7 +17,8 @@ struct Rule {
 
 // A model at its modes. `values` and `loaded` are the rows of Z and of Z Lambda.
 struct AtModes {
-    const Likelihood& model;
+    const Model& model;
+    const std::optional<Thresholds>& thresholds;
     const Response& response;
     const CrossedFactor& factor;
     const BySlot& lambda;
@@ -29,6 +32,7 @@ struct Integral {
     Matrix mean_steps;        // of each effect from its mode
     Matrix loading_gradient;  // over the slots
     Matrix row_products;      // STS' times each row of Z Lambda
+    Matrix width_scores;      // as `scores`, but in the width of an ordinal row's interval
 };
 
 // The groupings must be nested.

@@ -17,9 +17,6 @@ namespace {
 using MaybeVector = std::optional<In<double>>;
 using History = std::vector<std::array<double, 2>>;
 
-// A family of one linear predictor, or the link of an ordinal model.
-using Model = std::variant<Likelihood, Link>;
-
 // A design whose columns are single slots, and whose dense columns can be centred.
 class Columns {
 public:

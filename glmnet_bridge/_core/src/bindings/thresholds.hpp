@@ -3,12 +3,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <variant>
 #include <vector>
 
 #include "../ordinal.hpp"
 #include "bindings/common.hpp"
 
 namespace gb {
+
+// A family of one linear predictor, or the link of an ordinal model.
+using Model = std::variant<Likelihood, Link>;
 
 // The kernel looks each row's class up, so the codes must be in range.
 inline void require_classes(const double* y, Index n, Index n_classes) {
