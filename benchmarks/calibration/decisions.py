@@ -48,7 +48,7 @@ def claims(rng, n=3000, as_costs=False):
     )
 
 
-def band(sample, truth=calibrated, **options):
+def curve_covers(sample, truth=calibrated, **options):
     fit = gb.fit("y ~ 0 + offset(score)", sample, **options)
     ((_, scored, units),) = read_series(fit, None, "raise", gb.Results, "a fit")
     if (curve := calibration_curve(scored, units)) is None:
@@ -81,7 +81,11 @@ CURVES = {
 DESIGNS = [
     *(
         Design(
-            f"Calibration curve: {name}", Measure.COVERAGE, draw, partial(band, **options), runs=400
+            f"Calibration curve: {name}",
+            Measure.COVERAGE,
+            draw,
+            partial(curve_covers, **options),
+            runs=400,
         )
         for name, (draw, options) in CURVES.items()
     ),

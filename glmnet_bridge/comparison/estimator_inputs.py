@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Label
+from glmnet_bridge._typing import Array, Label
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.formula import ModelFrame
-from glmnet_bridge.formula.data.columns import CODED, Column, recode
+from glmnet_bridge.formula.data.columns import CODED, recode
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.spec import columns_read_by
+from glmnet_bridge.formula.terms.unseen import AS_BASE
 
 #: Libraries whose estimators read a Categorical, though their tags may not say so.
 _READ_FACTORS = ("lightgbm", "glum", "glmnet_bridge", "skrub", "category_encoders")
@@ -60,7 +61,7 @@ class Inputs(NamedTuple):
             if levels is None:
                 columns.update(self._numbers(name, rows, frame))
             else:
-                columns.update(self._factor(name, rows.column(name), levels))
+                columns.update(self._factor(name, _codes(name, levels, rows, frame), levels))
         return pd.DataFrame(columns)
 
     def _numbers(self, name: str, rows: Rows, frame: ModelFrame) -> dict[str, Any]:
@@ -75,8 +76,7 @@ class Inputs(NamedTuple):
             return {name: np.where(is_missing == 1, np.nan, numbers)}
         return {name: numbers, fill.indicator: is_missing}
 
-    def _factor(self, name: str, column: Column, levels: tuple[Label, ...]) -> dict[str, Any]:
-        codes = np.maximum(recode(column.coded(), levels)[0], -1)
+    def _factor(self, name: str, codes: Array, levels: tuple[Label, ...]) -> dict[str, Any]:
         if self.takes_factors:
             is_mixed = len(set(map(type, levels))) > 1  # which encoders cannot sort
             labels = list(map(str, levels) if is_mixed else levels)
@@ -84,6 +84,16 @@ class Inputs(NamedTuple):
         # A penalty should treat the levels alike, so none is left out, unless there are just two.
         first = 1 if len(levels) == 2 else 0
         return {f"{name}_level_{at}": 1.0 * (codes == at) for at in range(first, len(levels))}
+
+
+def _codes(name: str, levels: tuple[Label, ...], rows: Rows, frame: ModelFrame) -> Array:
+    """Code a factor. A new level is -1, or under ``unseen="base"`` the reference."""
+    codes = np.maximum(recode(rows.column(name).coded(), levels)[0], -1)
+    as_base = rows.argument(AS_BASE)
+    reference = frame.spec.inputs[name].levels[:1]
+    if as_base is None or not (reference and reference[0] in levels):
+        return codes
+    return np.where((codes < 0) & as_base.values, levels.index(reference[0]), codes)
 
 
 def components(estimator: Any) -> Iterator[Any]:

@@ -148,7 +148,18 @@ def _unfitted_copy(estimator: Any, seed: int) -> Any:
         for name, value in parameters.items()
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
-    return copy.set_params(**dict.fromkeys(unseeded, seed))
+    copy.set_params(**dict.fromkeys(unseeded, seed))
+    for part in components(copy):
+        if type(part).__module__.startswith("glum") and _is_unpenalised(part):
+            part.set_params(drop_first=True)  # the same model, whose matrix is then not singular
+    return copy
+
+
+def _is_unpenalised(glum_estimator: Any) -> bool:
+    parameters = glum_estimator.get_params(deep=False)
+    if "alpha" not in parameters or parameters.get("alpha_search"):
+        return False
+    return not np.any(parameters["alpha"])
 
 
 def _is_classifier(estimator: Any) -> bool:

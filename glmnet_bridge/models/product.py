@@ -177,7 +177,8 @@ class Product(Exportable):
             factors `frequency` and `severity`, and the `exposure` of the frequency's variables.
         """
         joint = self if data is None else self.with_data(data)
-        frequency, severity = joint.frequency, joint.severity
+        frequency = joint.frequency
+        severity = joint.severity
         counted, counts = frequency._rated_rows()
         costed, costs = severity._rated_rows(offset_is_exposure=self._severity_is_total)
         of_counts, of_costs = common_factors(

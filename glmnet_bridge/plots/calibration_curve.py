@@ -50,17 +50,20 @@ def calibration_curve(scored: Scored, units: Units, alpha: float = 0.05) -> Curv
     family, link = _family_and_link(scored)
     df = min(int(_n_events(scored, units) // _EVENTS_PER_DF), _MOST_DF)
     linked = link(scored.rates)
-    finite = linked[np.isfinite(linked)]
+    is_finite = np.isfinite(linked)  # a prediction of exactly 0 or 1 shows only in the bins
+    finite = linked[is_finite]
     if df < _LEAST_DF or len(np.unique(finite.round(9))) < _FEWEST_VALUES:
         return None
     if scored.exposure is not None and link.name != "log":
         return None  # the curve would take the exposure for skill
-    linked = np.clip(linked, finite.min(), finite.max())  # for predictions of exactly 0 or 1
-    start, stop = np.quantile(linked, _SHOWN)
+    start, stop = np.quantile(finite, _SHOWN)
     grid = np.linspace(start, stop, _POINTS)
 
     copies = np.ones(len(linked)) if units.copies is None else units.copies
-    table = pd.DataFrame({"x": linked, "y": scored.y, "weight": scored.weights / copies})
+    knots = np.unique(np.quantile(finite, np.linspace(0, 1, df + 1)))
+    table = _spline_columns(np.where(is_finite, linked, np.nan), knots)
+    formula = f"y ~ {' + '.join(table)}"
+    table = table.assign(y=scored.y, weight=scored.weights / copies)
     options: dict[str, Any] = {"family": family, "weights": "weight", "freq_weights": units.copies}
     if scored.exposure is not None:
         table["y"] /= scored.exposure
@@ -74,15 +77,23 @@ def calibration_curve(scored: Scored, units: Units, alpha: float = 0.05) -> Curv
             warnings.simplefilter(
                 "ignore"
             )  # they would be about a model that the user never fitted
-            model = GLM(f"y ~ ns(x, {df})", table.assign(**clusters), **options)
+            model = GLM(formula, table.assign(**clusters), **options)
             fit = model.fit(cov_type=cov_type, progress=False)
             if not fit.converged or fit.separated:
                 return None
-            band = fit.get_prediction({"x": grid}).summary_frame(alpha)
-    except (DataError, FormulaError):  # such as too many ties for the knots, or one cluster
+            band = fit.get_prediction(_spline_columns(grid, knots)).summary_frame(alpha)
+    except (DataError, FormulaError):  # as for rows in one cluster
         return None
     columns = band[["mean", "mean_ci_lower", "mean_ci_upper"]].to_numpy().T
     return Curve(link.inverse(grid), *columns)
+
+
+def _spline_columns(x: Floats, knots: Floats) -> pd.DataFrame:
+    """Return a natural spline's basis. In a formula, ns() might be the user's own function."""
+    from scipy.interpolate import CubicSpline
+
+    basis = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
+    return pd.DataFrame(basis(x)).add_prefix("knot_")
 
 
 def _family_and_link(scored: Scored) -> tuple[str, Link]:

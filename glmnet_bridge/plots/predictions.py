@@ -162,15 +162,12 @@ def _draw_histograms(ax: Axes, series: list[Series], as_rates: bool) -> None:
     """Show where the predictions lie, in a strip that is added along the bottom."""
     left, right = ax.get_xlim()
     edges = np.linspace(left, right, _HISTOGRAM_BINS + 1)
-    shares = []
-    for _, scored, _ in series:
+    for number, (_, scored, _) in enumerate(series):
         values = scored.rates if as_rates else scored.predicted
         weights = scored.volumes if as_rates else scored.weights
-        shares.append(np.histogram(values, edges, weights=weights)[0] / weights.sum())
-    tallest = np.max(shares) or 1.0
-    for number, heights in enumerate(shares):
+        totals = np.histogram(values, edges, weights=weights)[0]
         style = {"color": canvas.colour(number), "alpha": 0.35, "linewidth": 0, "fill": True}
-        heights = 0.9 * _STRIP * heights / tallest
+        heights = 0.9 * _STRIP * totals / (totals.max() or 1.0)
         ax.stairs(heights, edges, transform=ax.get_xaxis_transform(), **style)
     low, high = ax.get_ylim()
     ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])

@@ -75,6 +75,13 @@ def test_an_unpenalised_estimator_is_the_glm(case, on_test_rows):
     assert not hasattr(estimator, "n_features_in_")
 
 
+def test_an_unseen_level_is_the_reference_for_an_estimator_too():
+    test = TEST.assign(area=TEST.area.mask(TEST.age > 60, "isle"))
+    with pytest.warns(gb.DataWarning, match="reference level"):
+        found = gb.compare({"glm": LAPSE, "twin": LOGISTIC}, test=test, unseen="base")
+    assert_allclose(found.predictions["twin"], found.predictions["glm"], rtol=1e-4)
+
+
 def test_counts_by_class_are_weighted_rows():
     fit = gb.fit("wins + losses + claims ~ x", TRAIN, family="multinomial")
     found = gb.compare({"glm": fit, "twin": LOGISTIC, "given": fit.predict(TEST)}, test=TEST)

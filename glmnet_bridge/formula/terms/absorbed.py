@@ -58,7 +58,8 @@ def with_strata(plan: Plan) -> Plan:
 
 def with_baseline_hazards(plan: Plan) -> Plan:
     """Put a baseline hazard in the intercept's place: one for each level of any strata()."""
-    if not (any(plan.terms) or plan.smooths or any(not call.absorbed for call in plan.random)):
+    has_random_effects = any(not call.absorbed for call in plan.random)
+    if not (any(plan.terms) or plan.smooths or plan.offsets or has_random_effects):
         raise FormulaError(
             "A Cox model has no intercept, so this formula leaves nothing to estimate. Add a term, "
             "or for a survival curve use gb.kaplan_meier."
