@@ -24,7 +24,7 @@ from glmnet_bridge.formula.data.columns import CATEGORICAL
 from glmnet_bridge.formula.data.levels import MISSING, label
 from glmnet_bridge.formula.spec import DesignSpec, columns_read_by
 from glmnet_bridge.formula.syntax.directions import Direction, direction_of
-from glmnet_bridge.formula.terms.factors import Factor
+from glmnet_bridge.formula.terms.factors import Factor, Variable
 from glmnet_bridge.formula.terms.layout import Term
 from glmnet_bridge.linalg.basis import Basis
 
@@ -151,6 +151,13 @@ def _refusal(name: str, cause: str) -> FormulaError:
     return FormulaError(f"monotone= cannot be guaranteed for {name!r}, since {cause}")
 
 
+def _has_order(variable: Variable) -> bool:
+    """Under missing="level", a flag with missing values is held as labels."""
+    known = [level for level in variable.levels if level != MISSING]
+    is_flag = not variable.categories and {type(level) for level in known} == {bool}
+    return is_flag or variable.dtype not in CATEGORICAL - {"ordered", "bool"}
+
+
 def _check_variable(spec: DesignSpec, family: Family, name: str, sign: int) -> None:
     """Refuse a variable that is no input, or that also reaches the mean by a route not held."""
     own, *further = spec.predictors.items()
@@ -160,7 +167,7 @@ def _check_variable(spec: DesignSpec, family: Family, name: str, sign: int) -> N
             f"monotone= names {name!r}, which is not a variable of the formula's terms. They "
             f"read {listed(list(dict.fromkeys(inputs)))}.{suggestion(name, inputs)}"
         )
-    if spec.inputs[name].dtype in CATEGORICAL - {"ordered", "bool"}:
+    if not _has_order(spec.inputs[name]):
         raise _refusal(
             name,
             "its levels have no order. Make it a 0/1 flag, or give the order, as in "

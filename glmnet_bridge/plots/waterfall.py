@@ -21,9 +21,24 @@ from glmnet_bridge.plots.canvas import (
     require,
     short,
 )
-from glmnet_bridge.results.explanation import BASE, of_one_predictor
-from glmnet_bridge.results.results import Results, has_feature
+from glmnet_bridge.results.explanation import (
+    BASE,
+    by_variable,
+    mean_falls,
+    of_one_predictor,
+    response_with_event,
+)
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.results import Results
 from glmnet_bridge.supported.features import Feature
+
+_SCALES = {
+    "identity": "Mean of {}",
+    "log": "Log of the mean of {}",
+    "sqrt": "Square root of the mean of {}",
+    "inverse": "1 / mean of {}",
+    "inverse_squared": "1 / squared mean of {}",
+}
 
 
 def explanation(
@@ -36,6 +51,8 @@ def explanation(
     **options: Any,
 ) -> Axes:
     """Draw a waterfall chart of one row's `explain`, from the base to its linear predictor.
+
+    Red bars raise the prediction, and blue ones lower it.
 
     Parameters
     ----------
@@ -61,15 +78,16 @@ def explanation(
     """
     require(fit, Results | PooledResults, "a fitted model")
     row = _as_table(row)
-    values = of_one_predictor(fit.explain(row, **options), outcome).iloc[0]
-    if values.isna().any():
+    table = of_one_predictor(fit.explain(row, **options), outcome)
+    if table.isna().any(axis=None):
         raise DataError("This row has no prediction, so there is nothing to draw. See predict().")
-    steps = _steps(values.drop(BASE), Table(row), check_count("top", top))
-    levels = values[BASE] + np.r_[0, np.cumsum(steps.to_numpy())]
+    steps = _steps(by_variable(table).iloc[0], Table(row), check_count("top", top))
+    levels = table[BASE].item() + np.r_[0, np.cumsum(steps.to_numpy())]
+    model = fit._fits_for(row)[0]
 
     ax = one_axes(ax, size=(6.8, 1.6 + 0.34 * len(steps)))
     places = np.arange(1, len(steps) + 1)
-    colours = np.where(steps > 0, RED, BLUE).tolist()
+    colours = np.where((steps > 0) != mean_falls(model, outcome), RED, BLUE).tolist()
     bars = ax.barh(places, steps, left=levels[:-1], height=0.62, color=colours, zorder=2)
     digits = _digits(steps.abs().max())
     ax.bar_label(bars, [f"{step:+.{digits}f}" for step in steps], padding=3, fontsize="small")
@@ -86,10 +104,11 @@ def explanation(
             fontsize="small",
         )
     ax.use_sticky_edges = False
-    ax.margins(x=0.14)
-    ax.set_yticks(range(len(steps) + 2), ["Average", *steps.index, "This row"], **LITERAL)
+    ax.margins(x=0.18)
+    names = ["Average", *steps.index, "This row" + _as_mean(model, levels[-1])]
+    ax.set_yticks(range(len(names)), names, **LITERAL)
     ax.set_ylim(len(steps) + 1.6, -0.6)
-    return label(ax, _scale_name(fit, outcome), "")
+    return label(ax, _scale_name(model, outcome), "")
 
 
 def _as_table(row: TableLike | pd.Series) -> TableLike:
@@ -118,7 +137,7 @@ def _with_value(name: str, row: Table) -> str:
     if column.missing() is not None:
         return f"{short(name)} is missing"
     (value,) = pd.Index(column.to_pandas()).tolist()
-    text = f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+    text = _number(value, 6) if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
     return f"{short(name)} = {short(text, 24)}"
 
 
@@ -127,12 +146,33 @@ def _digits(largest: float) -> int:
     return max(1 - int(np.floor(np.log10(largest / 2))), 0) if largest > 0 else 2
 
 
-def _scale_name(fit: Results | PooledResults, outcome: Label) -> str:
-    response = fit._spec.response_name
-    if has_feature(fit, Feature.RISK_SETS):
+def _scale_name(fit: FittedModel, outcome: Label) -> str:
+    response = response_with_event(fit)
+    if fit._has(Feature.RISK_SETS):
         return "Log relative hazard" + ("" if outcome is None else f" of {outcome}")
     if outcome is not None:
         return f"Linear predictor of {response}: {outcome}"
-    if fit._spec.response.kind == "binomial" and fit.family.link.name == "logit":
-        return f"Log odds of {response}" + ("" if fit.event is None else f" = {fit.event}")
+    if fit._spec.response.is_survival:
+        return "Linear predictor of the log time"
+    link = fit.family.link.name
+    if fit._spec.response.kind == "binomial":
+        return f"Log odds of {response}" if link == "logit" else f"{link} of P({response})"
+    if fit.family.mean_follows_link and link in _SCALES:
+        return _SCALES[link].format(response)
     return f"Linear predictor of {response}"
+
+
+def _as_mean(fit: FittedModel, eta: float) -> str:
+    """Give a linear predictor on the response's own scale, if it alone decides the mean."""
+    family = fit.family
+    is_relative = fit._has(Feature.MATCHED_SETS) or fit._spec.response.is_survival
+    if is_relative or not family.mean_follows_link or family.link.name == "identity":
+        return ""
+    kind = "probability" if fit._spec.response.kind == "binomial" else "mean"
+    return f"\n({kind} {_number(float(family.mean(np.array([eta]))[0]), 3)})"
+
+
+def _number(value: float, digits: int) -> str:
+    """Show some significant digits, and all the whole ones of a sum of money."""
+    is_large = 10**digits <= abs(value) + 0.5 < 1e12
+    return f"{value:,.0f}" if is_large else f"{value:.{digits}g}"

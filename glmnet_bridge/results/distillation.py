@@ -16,6 +16,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.data.levels import MISSING
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.spec import columns_read_by
 from glmnet_bridge.formula.syntax.directions import direction_of
@@ -305,7 +306,8 @@ def _monotone_input(rows: Scenario, name: str, sign: int) -> FormulaVariable:
     factor = readers[0]
     variable = rows.variable(name)
     if variable.kind == "categorical":
-        return FormulaVariable(quoted(name), 0, len(variable.levels) > 2, sign)
+        known = [level for level in variable.levels if level != MISSING]
+        return FormulaVariable(quoted(name), 0, len(known) > 2, sign)
     may_bend = count_values(rows.numbers(name), 3) > 2
     is_sole = len(readers) == 1 and factor.expression.columns == (name,)
     if not is_sole or factor.levels is not None:

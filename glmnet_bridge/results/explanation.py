@@ -20,8 +20,10 @@ from glmnet_bridge.inference.explanation.background import Background, separatio
 from glmnet_bridge.inference.explanation.components import Component, TermSum
 from glmnet_bridge.inference.explanation.inputs import read_inputs, variable_of
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.supported.features import Feature
 
 BASE = "base"
+_QUOTED_BASE = "`base`"  # the column of a variable that has that name
 
 
 def summarised(fit: FittedModel, rows: TableLike, unseen: Unseen) -> Background:
@@ -69,21 +71,18 @@ def explanation(
     _warn_of_undetermined_mixtures(fit, components)
     n_rows = rows.design.n_rows
     values = background.contributions(components, read_inputs(spec, rows.source, kept), n_rows)
-    if BASE in values:
-        raise DataError(
-            f"An explanation has a column {BASE!r}, and so does the data. Rename yours."
-        )
     base = fit._components.constant + sum(map(background.mean, components))
     in_formula = [variable_of(spec, name) for name in spec.variables]
     names = [name for name in dict.fromkeys([*in_formula, *values]) if name in values]
+    headings = [_QUOTED_BASE if name == BASE else name for name in names]
 
     # The fit's own table of a linear predictor says which are shown, and adds any constant.
     bases = np.tile(base, (n_rows, 1))
     shown = fit._linear_table(rows, bases if len(base) > 1 else bases[:, 0])
     tables = []
     for number, (_, column) in enumerate(pd.DataFrame(shown).items()):
-        by_variable = np.array([values[name][:, number] for name in names])
-        table = rows.in_place(by_variable.reshape(len(names), n_rows).T, names)
+        stacked = np.array([values[name][:, number] for name in names])
+        table = rows.in_place(stacked.reshape(len(names), n_rows).T, headings)
         table.insert(len(names), BASE, column.to_numpy())
         tables.append(table)
     if isinstance(shown, pd.Series):
@@ -153,6 +152,34 @@ def of_one_predictor(table: pd.DataFrame, outcome: Label) -> pd.DataFrame:
             f"{listed(names)}."
         )
     return table[outcome]
+
+
+def by_variable(table: pd.DataFrame) -> pd.DataFrame:
+    """Return an explanation without its base, and with each variable under its own name."""
+    return table.drop(columns=BASE).rename(columns={_QUOTED_BASE: BASE})
+
+
+def mean_falls(fit: FittedModel, outcome: Label) -> bool:
+    """Say whether a larger linear predictor gives a smaller mean, as under the inverse link."""
+    family = fit.family
+    is_of_mean = outcome is None or outcome == family.predictors[0]
+    return is_of_mean and bool(family.link.inverse_derivative(np.ones(1))[0] < 0)
+
+
+def response_with_event(fit: FittedModel) -> str:
+    return fit._spec.response_name + ("" if fit.event is None else f" = {fit.event}")
+
+
+def what_is_predicted(fit: FittedModel, outcome: Label) -> str:
+    """Name the quantity that reasons are about."""
+    if fit._has(Feature.RISK_SETS):
+        return "the hazard" + ("" if outcome is None else f" of {outcome}")
+    if outcome is not None:
+        return f"the predictor {outcome}"
+    if fit._spec.response.is_survival:
+        return "the time"
+    response = response_with_event(fit)
+    return f"P({response})" if fit._spec.response.kind == "binomial" else response
 
 
 def largest(contributions: pd.DataFrame, top: int) -> pd.DataFrame:

@@ -39,6 +39,7 @@ EXACT = {
     "y ~ g * h * a * b": GAUSSIAN,
     "y ~ a:b:c:d:years": GAUSSIAN,
     "y ~ poly(a, 3) * np.log(c)": GAUSSIAN,
+    "y ~ poly(a, 2):poly(b, 2):c + poly(d, 2):years:h:c": GAUSSIAN,
     "y ~ s(a, b) + g + s(c, by=g)": GAUSSIAN,
     "y ~ I((a + b) / c)": GAUSSIAN,
     "y ~ I((g == 'p') * a) + I(day.dt.month * b)": GAUSSIAN,
@@ -170,10 +171,26 @@ def test_refusals(tmp_path):
     named = TRAIN.assign(name=TRAIN.index.astype(str))
     with pytest.raises(gb.DataError, match="too rare"):
         gaussian("y ~ I(name.str.endswith('7') * a)", named).explain()
-    with pytest.raises(gb.DataError, match="Rename"):
-        gaussian("y ~ base", TRAIN.assign(base=TRAIN.a)).explain()
     with pytest.raises(ValueError, match="random"):
         gaussian("y ~ a").explain(random=False)
+
+
+def test_a_variable_named_base():
+    rows = TRAIN.rename(columns={"a": "base"})
+    fit, usual = gaussian("y ~ base * d", rows), gaussian("y ~ a * d")
+    assert_frame_equal(fit.explain(), usual.explain().rename(columns={"a": "`base`"}))
+    assert_frame_equal(fit.reasons(), usual.reasons().replace("a", "base"))
+
+
+def test_reasons_say_what_they_are_for():
+    rows = TRAIN.assign(status=np.where(TRAIN.bad, "bad", "good"))
+    by_default, of_bad = (gb.fit("status ~ a + d", rows, event=event) for event in (None, "bad"))
+    assert by_default.reasons().columns.name == "raising P(status = good)"
+    lowering = by_default.reasons(direction="lower")
+    assert lowering.columns.name == "lowering P(status = good)"
+    assert_frame_equal(lowering, of_bad.reasons(), check_names=False)
+    for family, title in [("cox", "raising the hazard"), ("weibull", "raising the time")]:
+        assert gb.fit("Surv(years, bad) ~ a", rows, family=family).reasons().columns.name == title
 
 
 def test_reasons():
@@ -228,7 +245,7 @@ def test_an_old_file_needs_rows(release):
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
-        ("y ~ a * b * c + s(a, d) + I((name == 'u') * d) + (a | site)", {}),
+        ("y ~ a * b * c + s(a, d) + I(a * b / c) + I((name == 'u') * d) + (a | site)", {}),
         ("y ~ a + b + c + d", {"hidden": 2, "penalty": 1}),
     ],
 )
@@ -246,6 +263,47 @@ def test_a_file_holds_no_value_of_any_row(formula, options, tmp_path):
     assert len(held) > 500
     real = rows[["a", "b", "c", "d"]].to_numpy().ravel()
     assert np.abs(held[:, None] - real).min() > 1e-9
+
+
+def numbers_in(model, tmp_path):
+    model.save(tmp_path / "fit.gb")
+    with (tmp_path / "fit.gb").open("rb") as opened:
+        return np.concatenate([each.ravel() for each in archive.read(opened, 10**8)[1]])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("level", ["first", "last"])
+@pytest.mark.parametrize("kind", ["glm", "network", "path"])
+def test_a_level_of_one_row_does_not_give_away_its_number(kind, level, tmp_path):
+    rows = TRAIN.assign(g=TRAIN.g.mask(TRAIN.index == 0, {"first": "a", "last": "z"}[level]))
+    if kind == "path":
+        model = gb.fit_path("y ~ a * g", rows, family="gaussian", n_lambdas=4)
+        # The pooled row moves the base by its own small share.
+        eta = model.at(model.lambdas[-1]).predict()
+        table = model.at(model.lambdas[-1]).explain()
+        assert_allclose(table.sum(axis=1), eta)
+        assert table["base"].iloc[0] == pytest.approx(eta.mean(), abs=0.01)
+    else:
+        model = gaussian(
+            "y ~ a * g", rows, **({"hidden": 1, "penalty": 1} if kind != "glm" else {})
+        )
+    totals = numbers_in(model, tmp_path) * len(rows)
+    by_level = rows.a.groupby(rows.g).sum()
+    is_held = by_level.map(lambda total: np.isclose(totals, total, rtol=1e-9, atol=0).any())
+    assert not is_held[rows.g[0]]
+    assert not is_held.drop(rows.g[0]).all()  # or it would follow by subtraction
+
+
+def test_a_heavy_row_does_not_give_away_its_number(tmp_path):
+    weights = np.where(TRAIN.index % 5, 1e-6, 1)
+    fit = gaussian("y ~ a + d", hidden=1, penalty=1, weights=weights)
+    heavy = TRAIN.a[::5].sort_values()[1:-1].to_numpy()
+    assert np.abs(numbers_in(fit, tmp_path)[:, None] - heavy).min() > 1e-5
+
+
+def test_a_product_needs_one_stand_in_for_each_cell():
+    stand_ins = gaussian("y ~ a:b:c:h")._background.stand_ins["a:b:c:h"]
+    assert {len(each.weights) for each in stand_ins} == {1, 2}
 
 
 def test_fitting_learns_no_background():

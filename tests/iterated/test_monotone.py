@@ -174,6 +174,28 @@ def test_auto_with_another_reference_and_missing_values():
     assert_monotone(network(formula, rows, hidden="auto", missing="level").predict)
 
 
+@pytest.mark.filterwarnings("ignore:Some rows lie far outside")
+@pytest.mark.parametrize("dtype", ["boolean", object])
+def test_a_flag_with_missing_values(dtype):
+    rows = ROWS.assign(flag=ROWS.flag.astype(dtype).mask(ROWS.index % 9 == 0))
+    fit = network(rows=rows, hidden=3, restarts=1, penalty=0.1, missing="level")
+    assert_monotone(fit.predict)
+    assert_monotone(fit.distil().predict, rounding=1e-9)
+
+
+def test_a_flag_that_is_a_categorical_needs_an_order():
+    with pytest.raises(gb.FormulaError, match="no order"):
+        network(rows=ROWS.assign(flag=pd.Categorical(ROWS.flag, [True, False])), hidden=1)
+
+
+def test_auto_in_sql_when_it_keeps_no_network():
+    """A blend with networks is too long for SQL, with constraints or without."""
+    rows = ROWS.assign(y=ROWS.z - 0.3 * ROWS.x + np.random.default_rng(1).normal(size=len(ROWS)))
+    fit = network(rows=rows, hidden="auto")
+    check(fit, ROWS[:50], ["duckdb"])
+    assert_monotone(lambda new: exported(fit, new, "duckdb"))
+
+
 @pytest.mark.filterwarnings("ignore::glmnet_bridge.DataWarning")
 @pytest.mark.parametrize("hidden", [3, "auto"])
 def test_a_decreasing_link_gives_the_direction_of_the_mean(hidden):

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from explaining_cases import people
+from matplotlib.colors import to_rgba
 from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
+from glmnet_bridge.plots.canvas import RED
 
 ROWS = people(200).rename(columns={"d": "$d$_"})
 FIT = gb.fit("bad ~ a + b + c + `$d$_` + g", ROWS)
@@ -28,3 +30,19 @@ def test_it_needs_one_row_with_a_prediction():
         gb.plots.explanation(FIT, ROWS[:2])
     with pytest.raises(gb.DataError, match="no prediction"):
         gb.plots.explanation(FIT, ROWS[:1].assign(a=np.nan))
+
+
+def test_the_scale_and_the_prediction_are_named():
+    ax = gb.plots.explanation(FIT, ROWS.iloc[3])
+    risk = FIT.predict(ROWS[3:4]).item()
+    assert ax.get_yticklabels()[-1].get_text() == f"This row\n(probability {risk:.3g})"
+
+    prices = ROWS.assign(price=ROWS.c * 1e5, base=(ROWS.a + 9) * 1e6)
+    fit = gb.fit("price ~ base", prices, family="gamma", link="inverse")
+    row = {"base": 10_000_000.0}
+    assert fit.predict(row).item() > prices.price.mean()
+    ax = gb.plots.explanation(fit, row)
+    assert ax.get_xlabel() == "1 / mean of price"
+    assert ax.patches[0].get_facecolor() == to_rgba(RED)
+    names = [name.get_text() for name in ax.get_yticklabels()]
+    assert names[1:] == ["base = 10,000,000", f"This row\n(mean {fit.predict(row).item():,.0f})"]

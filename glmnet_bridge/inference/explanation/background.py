@@ -24,7 +24,12 @@ from glmnet_bridge.inference.explanation.components import (
 )
 from glmnet_bridge.inference.explanation.inputs import Inputs, read_inputs, taken
 from glmnet_bridge.inference.explanation.shapley import StandIns, Walkers
-from glmnet_bridge.inference.explanation.stand_ins import Sample, stand_ins_beside, walkers_for
+from glmnet_bridge.inference.explanation.stand_ins import (
+    Sample,
+    stand_ins_beside,
+    walkers_for,
+    with_small_cells_pooled,
+)
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.observations import Dataset, Observations
@@ -42,8 +47,9 @@ class Background(NamedTuple):
     ----------
     column_means : array
         Those of the design's fixed columns, which give their terms' means under any coefficients.
+        Only a path keeps them, since the mean of x:g in a level of one row gives that row's x.
     means : dict
-        The mean of each other component, by its name.
+        The mean of each component, by its name, unless `column_means` gives it.
     stand_ins, walkers : dict
         Those of the components that have several variables: one or the other for each.
     """
@@ -72,16 +78,25 @@ class Background(NamedTuple):
         predictor = surface.predictor
         components = Components.of(spec, predictor, n_predictors).parts
         in_need = [each for each in components if len(each.variables) > 1 or not _is_fixed(each)]
-        if not in_need:
+        is_on_path = isinstance(predictor, LinearPredictor)
+        if in_need:
+            sample = _sample(frame, surface.separation)
+            for component in in_need:
+                background._add(component, sample, is_on_path)
+        if is_on_path:
             return background
+        means = {component.name: background.mean(component) for component in components}
+        return background._replace(column_means=np.zeros(0), means=means)
 
-        sample = _sample(frame, surface.separation)
-        for component in in_need:
-            if not _is_fixed(component):
-                values = component(sample.inputs, len(sample.weights))
-                background.means[component.name] = sample.weights @ values
-            background._add_stand_ins(component, sample, isinstance(predictor, LinearPredictor))
-        return background
+    def _add(self, component: Component, sample: Sample, is_on_path: bool) -> None:
+        n_rows = len(sample.weights)
+        if not _is_fixed(component):
+            self.means[component.name] = sample.weights @ component(sample.inputs, n_rows)
+        elif is_on_path and (pooled := with_small_cells_pooled(component, sample)) is not sample:
+            design = component.design(pooled.inputs, n_rows)
+            self.column_means[component.columns] = design.transpose_matvec(pooled.weights)
+            sample = pooled
+        self._add_stand_ins(component, sample, is_on_path)
 
     def _add_stand_ins(self, component: Component, sample: Sample, is_on_path: bool) -> None:
         """The points of a path share one background, which must therefore suit any coefficients."""
@@ -99,7 +114,7 @@ class Background(NamedTuple):
             self.stand_ins[component.name] = tuple(found)
 
     def mean(self, component: Component) -> Floats:
-        if _is_fixed(component):
+        if _is_fixed(component) and component.name not in self.means:
             return component.coefs @ self.column_means[component.columns]
         return self.means[component.name]
 

@@ -27,6 +27,7 @@ from glmnet_bridge.inference.explanation.inputs import (
     variable_of,
     variables_of,
 )
+from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.predictors.blend import Blend
 from glmnet_bridge.predictors.linear import LinearPredictor
@@ -104,8 +105,11 @@ class TermSum(Component):
     def is_multilinear(self) -> bool:
         return super().is_multilinear and not self.layout.smooths
 
+    def design(self, inputs: Inputs, n_rows: int) -> Design:
+        return assemble(self.layout, inputs, rows_of({}, n_rows), any_size=True)
+
     def _evaluate(self, inputs: Inputs, n_rows: int) -> Floats:
-        return assemble(self.layout, inputs, rows_of({}, n_rows), any_size=True).matvec(self.coefs)
+        return self.design(inputs, n_rows).matvec(self.coefs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,10 @@
 
 No real row is among them. Each number is a mean over a bin of several rows.
 
-For a term of a few variables, the bins' weights are calibrated, as a survey's are, so that
-the term has the same averages over the stand-ins as over the rows (Deville and Särndal 1992).
+A product of numbers and factors needs only the mean product of the numbers in each cell of the
+factors. For any other term of a few variables, the bins' weights are calibrated, as a survey's are,
+so that the term has the same averages over the stand-ins as over the rows (Deville and Särndal
+1992).
 
 A network's stand-ins have each variable's own distribution, and are arranged to have the rows' rank
 correlations (Iman and Conover 1982). They lose any other dependence, but exact Shapley values
@@ -62,12 +64,15 @@ def stand_ins_beside(component: Component, subset: Sequence[str], sample: Sample
     """Return stand-ins for the variables of a component that are not in `subset`."""
     rest = [variable for variable in component.variables if variable not in subset]
     keys = component.keys_of(rest)
+    has_groups = isinstance(component, TermSum) and bool(component.layout.grouped)
+    if component.is_multilinear and not has_groups and (exact := _mean_products(keys, sample)):
+        return exact
+
     # Codes stand for themselves, and a mean for a number in which the component is linear.
     is_linear = component.is_multilinear and len(keys) == 1
     is_exact = is_linear or not _numeric_keys(sample.inputs, keys)
     stand_ins, _ = _binned(component, rest, sample, 1 if is_exact else _MOST_BINS)
 
-    has_groups = isinstance(component, TermSum) and bool(component.layout.grouped)
     has_codes = any(sample.inputs[key].dtype.kind != "f" for key in component.keys_of(subset))
     if has_groups and not has_codes and len(stand_ins.weights) > _MOST_BINS:
         # Only the groups' mean slopes matter, and calibration gets those from a few of them.
@@ -76,6 +81,48 @@ def stand_ins_beside(component: Component, subset: Sequence[str], sample: Sample
         stand_ins = StandIns(few, np.full(_MOST_BINS, 1 / _MOST_BINS))
         is_exact = False
     return stand_ins if is_exact else _calibrated(component, subset, sample, stand_ins)
+
+
+def _mean_products(keys: Sequence[str], sample: Sample) -> StandIns | None:
+    """Return a stand-in for each cell, whose numbers have the product that its rows average.
+
+    Return None if a cell has too few rows to keep its mean, or if the product is of two matrices.
+    """
+    numeric = [key for key in keys if sample.inputs[key].dtype.kind == "f"]
+    numeric.sort(key=lambda key: -sample.inputs[key].ndim)
+    if not numeric or any(sample.inputs[key].ndim > 1 for key in numeric[1:]):
+        return None
+    cells = _cells(sample, [key for key in keys if key not in numeric])
+    if np.bincount(cells).min() < _LEAST_ROWS:
+        return None
+
+    carrier, *others = numeric
+    shares = np.bincount(cells, sample.weights).astype(np.float64)
+    multipliers = sample.weights / shares[cells] * math.prod(sample.inputs[key] for key in others)
+    inputs = taken(sample.inputs, keys, _members(cells))
+    inputs[carrier] = _totals(cells, multipliers, sample.inputs[carrier])
+    inputs |= {key: np.ones(len(shares)) for key in others}
+    return StandIns(inputs, shares)
+
+
+def with_small_cells_pooled(component: Component, sample: Sample) -> Sample:
+    """Give the rows in a term's smallest cells, and in its largest, their joint mean numbers.
+
+    Totals are unchanged, so a small cell's numbers cannot be found by subtraction either.
+    """
+    keys = [key for key in component.keys_of(component.variables) if key in sample.inputs]
+    numeric = [key for key in keys if sample.inputs[key].dtype.kind == "f"]
+    cells = _cells(sample, [key for key in keys if key not in numeric])
+    sizes = np.bincount(cells)
+    is_small = sizes[cells] < _LEAST_ROWS
+    if not (numeric and is_small.any()):
+        return sample
+    is_pooled = is_small | (cells == sizes.argmax())
+    inputs = dict(sample.inputs)
+    for key in numeric:
+        inputs[key] = inputs[key].copy()
+        inputs[key][is_pooled] = np.average(inputs[key][is_pooled], 0, sample.weights[is_pooled])
+    return Sample(inputs, sample.weights)
 
 
 def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
@@ -131,10 +178,7 @@ def _binned(
     keys = component.keys_of(variables)
     inputs = {key: _without_rare_labels(key, sample.inputs[key]) for key in keys}
     numeric = _numeric_keys(inputs, keys)
-    cells = np.zeros(len(sample.weights), np.int64)
-    for key in keys:
-        if key not in numeric:
-            cells = crossed_codes(cells, sample.ranks(key))
+    cells = _cells(sample, [key for key in keys if key not in numeric])
 
     split_by = [each for each in variables if set(component.keys_of([each])) & set(numeric)]
     n_pieces = n_bins * np.bincount(cells, sample.weights)[cells]
@@ -142,19 +186,40 @@ def _binned(
         cells = _split(cells, sample.scores(component, variable), n_pieces ** (1 / len(split_by)))
 
     weights = np.bincount(cells, sample.weights).astype(np.float64)
-    members = np.empty(len(weights), np.int64)
-    members[cells] = np.arange(len(cells))
-    is_small = np.bincount(cells) < _LEAST_ROWS
+    members = _members(cells)
+    sizes = np.bincount(cells)
+    # Within one of several bins the rows count equally, or a heavy row's own value would show.
+    shares = sample.weights if len(sizes) == 1 else 1 / sizes[cells]
 
     def means(values: Array) -> Floats:
-        if values.ndim > 1:
-            return np.column_stack([means(column) for column in values.T])
-        by_cell = np.bincount(cells, sample.weights * values) / weights
-        return np.where(is_small, sample.weights @ values, by_cell)
+        by_cell = _totals(cells, shares, values)
+        by_cell[sizes < _LEAST_ROWS] = sample.weights @ values
+        return by_cell
 
     binned = {key: means(inputs[key]) if key in numeric else inputs[key][members] for key in keys}
     scores = np.bincount(cells, sample.weights * sample.scores(component, variables[0])) / weights
     return StandIns(binned, weights), scores
+
+
+def _cells(sample: Sample, keys: Sequence[str]) -> Indices:
+    """Number the distinct combinations of some codes."""
+    cells = np.zeros(len(sample.weights), np.int64)
+    for key in keys:
+        cells = crossed_codes(cells, sample.ranks(key))
+    return cells
+
+
+def _members(cells: Indices) -> Indices:
+    """Return the position of one row in each cell."""
+    members = np.empty(cells.max() + 1, np.int64)
+    members[cells] = np.arange(len(cells))
+    return members
+
+
+def _totals(cells: Indices, multipliers: Floats, values: Array) -> Floats:
+    if values.ndim > 1:
+        return np.column_stack([_totals(cells, multipliers, column) for column in values.T])
+    return np.bincount(cells, multipliers * values).astype(np.float64)
 
 
 def _numeric_keys(inputs: Inputs, keys: Sequence[str]) -> list[str]:
@@ -228,8 +293,7 @@ def _probes(component: Component, variables: Sequence[str], sample: Sample) -> I
     joint = np.zeros(len(sample.weights), np.int64)
     for variable in variables:
         joint = crossed_codes(joint, sample.scores(component, variable))
-    holders = np.empty(joint.max() + 1, np.int64)
-    holders[joint] = np.arange(len(joint))
+    holders = _members(joint)
     holders = holders[np.argsort(sample.scores(component, variables[0])[holders], kind="stable")]
     count = _PROBES
     if isinstance(component, TermSum) and component.is_multilinear:

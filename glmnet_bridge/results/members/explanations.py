@@ -2,19 +2,20 @@
 
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from glmnet_bridge._typing import Label, RowValues, TableLike
 from glmnet_bridge.errors import check_choice, check_count, check_flag
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.results.explanation import (
-    BASE,
+    by_variable,
     explanation,
     largest,
+    mean_falls,
     of_one_predictor,
     own_background,
     summarised,
+    what_is_predicted,
 )
 from glmnet_bridge.results.members.responses import ResponseMembers
 from glmnet_bridge.results.parts.random_effects import with_random
@@ -56,7 +57,8 @@ class ExplanationMembers(ResponseMembers):
         DataFrame
             A column for each raw variable, groupings and offsets included, and `base`, the mean
             linear predictor of the background. Each row adds up to ``predict(which="linear")``.
-            With several linear predictors, the columns are by predictor and then by variable.
+            With several linear predictors, the columns are by predictor and then by variable. A
+            variable that is itself named "base" has its name in backticks.
 
         Examples
         --------
@@ -106,7 +108,8 @@ class ExplanationMembers(ResponseMembers):
         -------
         DataFrame
             `reason_1`, `reason_2` and so on, strongest first. A variable that moves the prediction
-            the other way is never a reason, so a row with too few has missing values.
+            the other way is never a reason, so a row with too few has missing values. The
+            table's corner says what they are reasons for.
 
         Examples
         --------
@@ -114,17 +117,14 @@ class ExplanationMembers(ResponseMembers):
         >>> table = {"y": [1, 2, 5, 6], "x": [0, 1, 0, 1], "g": list("aabb")}
         >>> fit = gb.fit("y ~ x + g", table, family="gaussian")
         >>> fit.reasons({"x": [1], "g": ["b"]}, top=2)
-          reason_1 reason_2
-        0        g        x
+        raising y reason_1 reason_2
+        0                g        x
         """
         count = check_count("top", top)
         check_choice("direction", direction, ("raise", "lower"))
-        table = of_one_predictor(self.explain(rows, **options), outcome).drop(columns=BASE)
-        is_negated = (direction == "lower") != self._mean_falls_with(outcome, rows)
-        return largest(-table if is_negated else table, count)
-
-    def _mean_falls_with(self, outcome: Label, rows: TableLike | None) -> bool:
-        """Say whether a larger linear predictor gives a smaller mean, as under the inverse link."""
-        family = self._fits_for(rows)[0].family
-        is_of_mean = outcome is None or outcome == family.predictors[0]
-        return is_of_mean and bool(family.link.inverse_derivative(np.ones(1))[0] < 0)
+        table = by_variable(of_one_predictor(self.explain(rows, **options), outcome))
+        fit = self._fits_for(rows)[0]
+        is_negated = (direction == "lower") != mean_falls(fit, outcome)
+        verb = "raising" if direction == "raise" else "lowering"
+        title = f"{verb} {what_is_predicted(fit, outcome)}"
+        return largest(-table if is_negated else table, count).rename_axis(columns=title)
