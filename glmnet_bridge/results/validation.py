@@ -196,6 +196,11 @@ def on_new_rows(
 def corrected_for_optimism(fit: FormulaResults, bootstrap: Bootstrap) -> pd.DataFrame:
     """Subtract the mean by which refits do better on their samples than on all the rows."""
     frame = fit._rows().frame
+    if not frame.spec.column_names:
+        # A published score learnt nothing from these rows. Refits would only add noise.
+        table = on_new_rows(fit, frame, bootstrap).drop("ks", errors="ignore")
+        table = table.assign(apparent=table["estimate"], optimism=0.0)
+        return table.rename_axis(columns="with no optimism to correct")
     resamplers = Resampler.for_refits(frame)
     for_new_groups = _for_new_groups(fit)
     judge = for_new_groups, frame

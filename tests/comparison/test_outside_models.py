@@ -221,6 +221,9 @@ def test_a_published_score_is_validated_compared_and_saved(tmp_path):
     assert measures["calibration_slope"] == pytest.approx(slope)
     assert measures["auc"] == pytest.approx(roc_auc_score(TEST.status == "bad", TEST.score))
     assert np.isfinite(score.validate(bootstrap=5)["estimate"]).all()
+    own = score.validate(bootstrap=5)
+    assert own["estimate"].equals(own["apparent"])
+    assert not own["optimism"].any()
     table = gb.compare({"score": score, "glm": LAPSE, "recalibrated": LOGISTIC}).table
     assert_allclose(table["calibration_slope"], 1, atol=0.2)
     assert len(gb.plots.calibration(score).lines[0].get_xdata()) == 10

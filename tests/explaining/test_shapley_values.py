@@ -48,6 +48,8 @@ EXACT = {
     "bad ~ a * b + strata(site)": {},
     "claims ~ a * b + offset(np.log(c))": {"family": "poisson", "exposure": "years", "zero": "~ d"},
     "claims ~ a + offset(d / years / 9)": {"family": "poisson"},
+    "bad ~ 0 + offset(a)": {},
+    "bad ~ 0 + offset(a / 2 - (g == 'p') * d)": {},
     "Surv(years, bad) ~ a * b + s(d) + strata(h)": {},
     "Surv(years, bad) ~ a + a:h + strata(h) + (1 | site)": {},
     "y ~ a * b": {"dispersion": "~ d", **GAUSSIAN},
