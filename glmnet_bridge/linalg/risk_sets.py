@@ -15,6 +15,10 @@ the multiple of the highest power of 2 that it spans. The pieces that end at one
 they have a running sum of their own, along a *chain* of *nodes* with one node for each time. A time
 lies on at most one chain for each power of 2, and its sum is that of its nodes.
 
+With K times that makes K log K nodes, which is too many if most times are distinct. The times are
+then grouped in *spans* of 64. A run that leaves its span has a piece in its first span and one in
+its last. The whole spans between them are a run on a coarser grid, which is cut in two as above.
+
 The rows are never sorted: each is added to the node at which its piece begins.
 """
 
@@ -22,7 +26,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,8 +36,12 @@ from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.bins import Bins, as_table, binned, from_bins
 from glmnet_bridge.linalg.ties import Steps
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 _ROUNDING = 1e-11  # of the latest time. Times that are closer, such as 0.1 + 0.2 and 0.3, are tied.
 _SAFE_RANGE = 100.0  # of η, within which one shift serves every time
+_SPAN = 64  # times, which is more than log K for any K
 
 
 class Chains(NamedTuple):
@@ -42,17 +50,19 @@ class Chains(NamedTuple):
     Attributes
     ----------
     times : array of int
-        The event time of each node.
+        The event time of each node. Any spans are numbered after the times.
     is_head : array of bool
         Marks each chain's first node.
     pieces : list of arrays of int
         For each row, the node at which a piece of its run begins. It goes on to the chain's end.
         A row that lacks the piece has -1.
+    n_spans : int
     """
 
     times: Indices
     is_head: Mask
     pieces: list[Indices]
+    n_spans: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,32 +127,15 @@ class RiskSets:
         n_times = len(self.times)
         opens_stratum = np.diff(self.strata, prepend=-1, append=-1) != 0
         is_at_risk = self.first < self.last
-        from_origin = is_at_risk & opens_stratum[self.first]
+        if opens_stratum[self.first[is_at_risk]].all():
+            # Each stratum has one chain, from its last time back to its first.
+            pieces = np.where(is_at_risk, n_times - self.last, -1)
+            return Chains(np.arange(n_times)[::-1].copy(), opens_stratum[:0:-1], [pieces])
 
-        # Each stratum has one chain, from its last time back to its first.
-        times = [np.arange(n_times)[::-1]]
-        is_head = [opens_stratum[:0:-1]]
-        n_nodes = n_times
-        later_pieces = np.where(from_origin, n_times - self.last, -1)
-        late = np.flatnonzero(is_at_risk & ~from_origin)
-        pieces = [later_pieces]
-        if len(late):
-            earlier_pieces = np.full(len(later_pieces), -1)
-            pieces.append(earlier_pieces)
-            firsts = self.first[late]
-            finals = self.last[late] - 1
-            # The highest bit in which its ends differ says where a run is cut.
-            levels = np.maximum(np.frexp(firsts ^ finals)[1] - 1, 0)
-            for level in np.flatnonzero(np.bincount(levels)).tolist():
-                chosen = levels == level
-                found = _chains_in_blocks(2**level, n_times, firsts[chosen], finals[chosen])
-                is_cut = firsts[chosen] < finals[chosen]
-                earlier_pieces[late[chosen]] = np.where(is_cut, n_nodes + found.pieces[0], -1)
-                later_pieces[late[chosen]] = n_nodes + found.pieces[1]
-                times.append(found.times)
-                is_head.append(found.is_head)
-                n_nodes += len(found.times)
-        return Chains(np.concatenate(times), np.concatenate(is_head), pieces)
+        finals = self.last - 1
+        if n_times * n_times.bit_length() <= len(finals) or n_times <= _SPAN:
+            return _cut_in_two(n_times, self.first, finals, is_at_risk)
+        return _cut_at_spans(n_times, self.first, finals, is_at_risk)
 
     @cached_property
     def linked_rows(self) -> Indices:
@@ -214,24 +207,76 @@ def _count_up_to(rising: Indices, keys: Indices) -> Indices:
     return np.cumsum(np.bincount(rising, minlength=size))[keys]
 
 
-def _chains_in_blocks(size: int, n_times: int, firsts: Indices, finals: Indices) -> Chains:
-    """Return the chains of runs that begin in an even block of `size` times, and end in the next.
+def _cut_in_two(n_times: int, firsts: Indices, finals: Indices, is_chosen: Mask) -> Chains:
+    """Return the chains of the chosen runs, which go from `firsts` to `finals` inclusive."""
+    # The highest bit in which its ends differ says where a run is cut.
+    levels = np.maximum(np.frexp(firsts ^ finals)[1] - 1, 0)
+    chains = Chains(np.zeros(0, np.int64), np.zeros(0, bool), [np.full(len(firsts), -1)] * 2)
+    for level in np.flatnonzero(np.bincount(levels[is_chosen])).tolist():
+        in_level = is_chosen & (levels == level)
+        is_cut = in_level & (firsts < finals)
+        chains = _joined(chains, _in_blocks(2**level, n_times, firsts, is_cut, finals, in_level))
+    return chains
 
-    Both blocks run towards the cut between them: the even one forwards and the odd one backwards.
-    """
+
+def _cut_at_spans(n_times: int, firsts: Indices, finals: Indices, is_chosen: Mask) -> Chains:
+    """Do as `_cut_in_two` does, with four pieces to a run and nodes in proportion to the times."""
+    n_spans = -(-n_times // _SPAN)
+    first_spans = firsts // _SPAN
+    final_spans = finals // _SPAN
+    is_long = is_chosen & (first_spans < final_spans)
+    short = _cut_in_two(n_times, firsts, finals, is_chosen & ~is_long)
+    ends = _joined(short, _in_blocks(_SPAN, n_times, firsts, is_long, finals, is_long))
+
+    has_middle = is_long & (first_spans + 1 < final_spans)
+    middles = _cut_in_two(n_spans, first_spans + 1, final_spans - 1, has_middle)
+    return Chains(
+        np.concatenate([ends.times, n_times + middles.times]),
+        np.concatenate([ends.is_head, middles.is_head]),
+        ends.pieces + [_after(ends, nodes, -1) for nodes in middles.pieces],
+        n_spans,
+    )
+
+
+def _in_blocks(
+    size: int, n_times: int, firsts: Indices, has_first: Mask, finals: Indices, has_final: Mask
+) -> Chains:
+    """Return chains within blocks of `size` times: on from `firsts`, and back from `finals`."""
     n_blocks = -(-n_times // size)
-    times = np.arange(n_blocks * size).reshape(n_blocks, size)
-    times[1::2] = times[1::2, ::-1].copy()
-    places = times.ravel()  # reversing twice changes nothing, so it also gives each time's place
-    is_used = np.zeros(n_blocks * size, bool)
-    is_used[places[firsts]] = True
-    is_used[places[finals]] = True
-    n_before = np.cumsum(is_used.reshape(n_blocks, size), axis=1).ravel()
-    is_kept = n_before > 0
+    forwards = np.arange(n_blocks * size).reshape(n_blocks, size)
+    # Reversing twice changes nothing, so `backwards` also gives each time's place in itself.
+    backwards = forwards[:, ::-1].ravel()
+    times = np.concatenate([forwards.ravel(), backwards])
+    first_places = firsts[has_first]
+    final_places = len(backwards) + backwards[finals[has_final]]
+
+    # A chain begins at the first place that some piece uses.
+    is_used = np.zeros(len(times), bool)
+    is_used[first_places] = True
+    is_used[final_places] = True
+    n_used = np.cumsum(is_used.reshape(-1, size), axis=1).ravel()
+    is_kept = n_used > 0
+    is_head = is_used & (n_used == 1)
     nodes = np.cumsum(is_kept) - 1
-    is_head = is_used & (n_before == 1)
-    pieces = [nodes[places[firsts]], nodes[places[finals]]]
-    return Chains(places[is_kept], is_head[is_kept], pieces)
+    pieces = np.full((2, len(firsts)), -1)
+    pieces[0, has_first] = nodes[first_places]
+    pieces[1, has_final] = nodes[final_places]
+    return Chains(times[is_kept], is_head[is_kept], list(pieces))
+
+
+def _joined(one: Chains, other: Chains) -> Chains:
+    """Join the chains of different rows."""
+    pairs = zip(one.pieces, other.pieces, strict=True)
+    return Chains(
+        np.concatenate([one.times, other.times]),
+        np.concatenate([one.is_head, other.is_head]),
+        [_after(one, later, earlier) for earlier, later in pairs],
+    )
+
+
+def _after(chains: Chains, nodes: Indices, if_absent: Indices | int) -> Indices:
+    """Renumber some nodes to follow those of `chains`."""
+    return np.where(nodes >= 0, len(chains.times) + nodes, if_absent)
 
 
 class RiskSums:
@@ -251,21 +296,26 @@ class RiskSums:
         self.sets = sets
         self._chains = chains = sets.chains
         self.n_nodes = len(chains.times)
+        n_times = len(sets.times)
+        span_of_time = n_times + np.arange(n_times) // _SPAN
         largest = eta.max(initial=-np.inf)
         if largest - eta.min(initial=np.inf) <= _SAFE_RANGE:
             node_shifts = np.full(self.n_nodes, largest)
             risk = np.exp(eta - largest)
             risks = [risk * is_present for _, is_present in sets._bins]
-            self.shifts = np.full(len(sets.times), largest)
+            shifts = np.full(n_times + chains.n_spans, largest)
             of_events = risk * sets.is_event
         else:
             node_shifts = _largest_at_nodes(chains, eta)
             padded = np.append(node_shifts, np.inf)  # which an absent piece reads
             risks = [np.exp(eta - padded[nodes]) for nodes in chains.pieces]
-            self.shifts = np.full(len(sets.times), eta.min())
-            np.maximum.at(self.shifts, chains.times, node_shifts)
+            shifts = np.full(n_times + chains.n_spans, eta.min())
+            np.maximum.at(shifts, chains.times, node_shifts)
+            if chains.n_spans:
+                shifts[:n_times] = np.maximum(shifts[:n_times], shifts[span_of_time])
             of_events = np.zeros(len(eta))
-            of_events[sets.events] = np.exp(eta[sets.events] - self.shifts[sets.event_times])
+            of_events[sets.events] = np.exp(eta[sets.events] - shifts[sets.event_times])
+        self.shifts = shifts[:n_times]
         self.events = Bins(sets.final_times, of_events if weights is None else weights * of_events)
         self.pieces = [
             Bins(nodes, risk if weights is None else weights * risk)
@@ -274,7 +324,9 @@ class RiskSums:
         # What carries a sum on to the next node of its chain, and from a node to its time.
         steps = -np.diff(node_shifts, prepend=0.0)
         self._to_next = np.exp(np.where(chains.is_head, -np.inf, steps))
-        self._to_time = np.exp(node_shifts - self.shifts[chains.times])
+        self._to_time = np.exp(node_shifts - shifts[chains.times])
+        if chains.n_spans:
+            self._spans_to_times = _span_matrix(np.exp(shifts[span_of_time] - self.shifts))
 
     def at_risk(self, values: Floats | None = None) -> Floats:
         """Return Av, which has a row for each event time. By default v is 1."""
@@ -286,19 +338,33 @@ class RiskSums:
 
     def from_nodes(self, by_node: Floats) -> Floats:
         """Finish `at_risk`, from the sums of the rows that begin at each node."""
-        by_time = np.zeros((len(self.shifts), *by_node.shape[1:]))
+        n_times = len(self.shifts)
+        totals = np.zeros((n_times + self._chains.n_spans, *by_node.shape[1:]))
         native.sum_along_chains(
-            self._chains.times, self._to_next, self._to_time, as_table(by_node), as_table(by_time)
+            self._chains.times, self._to_next, self._to_time, as_table(by_node), as_table(totals)
         )
+        by_time, by_span = np.split(totals, [n_times])
+        if len(by_span):
+            by_time += self._spans_to_times @ by_span
         return by_time
 
     def to_nodes(self, by_time: Floats) -> Floats:
         """Return the transpose of `from_nodes` times some values."""
         by_node = np.empty((self.n_nodes, *by_time.shape[1:]))
+        if self._chains.n_spans:
+            by_time = np.concatenate([by_time, self._spans_to_times.T @ by_time])
         native.spread_along_chains(
             self._chains.times, self._to_next, self._to_time, as_table(by_time), as_table(by_node)
         )
         return by_node
+
+
+def _span_matrix(factors: Floats) -> csr_array:
+    """Return the matrix that gives each time its span's value, times a factor."""
+    from scipy.sparse import csr_array
+
+    bounds = np.arange(len(factors) + 1)
+    return csr_array((factors, bounds[:-1] // _SPAN, bounds))
 
 
 def _largest_at_nodes(chains: Chains, eta: Floats) -> Floats:

@@ -10,11 +10,11 @@ from glmnet_bridge.linalg.follow_up import FollowUp
 @pytest.mark.parametrize("spread", [1, 20, 2000])
 @pytest.mark.parametrize("n_strata", [1, 3, 60])
 @pytest.mark.parametrize("is_late", [False, True])
-def test_sums_keep_their_digits_however_the_risks_differ(spread, n_strata, is_late):
+@pytest.mark.parametrize(("n", "ticks"), [(300, 1), (1500, 1024)], ids=["tied", "distinct"])
+def test_sums_keep_their_digits_however_the_risks_differ(spread, n_strata, is_late, n, ticks):
     rng = np.random.default_rng(0)
-    n = 300
-    start = rng.integers(0, 80, n) * float(is_late)
-    stop = start + np.ceil(rng.exponential(15, n))
+    start = rng.integers(0, 80 * ticks, n) * float(is_late)
+    stop = start + np.ceil(rng.exponential(15 * ticks, n))
     strata = rng.integers(n_strata, size=n)
     sets = FollowUp(stop, rng.integers(2, size=n), start if is_late else None, strata).risk_sets()
     eta = rng.normal(0, spread, n)
@@ -36,3 +36,14 @@ def test_sums_keep_their_digits_however_the_risks_differ(spread, n_strata, is_la
 def test_times_that_differ_by_rounding_are_tied():
     sets = FollowUp(np.array([0.1 + 0.2, 0.3, 0.0, 1.0]), np.array([1, 0, 1, 1])).risk_sets()
     assert_allclose(sets.weighted(np.zeros(4)).at_risk(), [4, 3, 1])
+
+
+@pytest.mark.parametrize("length", [1e-3, 1e-2, 1.0])
+def test_late_entry_needs_nodes_in_proportion_to_the_rows(length):
+    rng = np.random.default_rng(0)
+    n = 50_000
+    start = rng.random(n)
+    stop = start + length * rng.random(n)
+    sets = FollowUp(stop, np.ones(n, np.int64), start).risk_sets()
+    most = 8 if length < 1 else 3  # runs within one span have up to six nodes for each time
+    assert sets.weighted(np.zeros(n)).n_nodes < most * n
