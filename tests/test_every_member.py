@@ -44,11 +44,12 @@ def is_refusal(error):
 
 @pytest.mark.parametrize("kind", [kind for kind in MAKERS if kind != "comparison"])
 def test_every_member_answers_or_refuses(kind, tmp_path):
+    fit = fit_of(kind)  # outside the try, so that a maker which fails is not taken for a refusal
     faults = {}
     for member in MEMBERS:
         try:
             with warnings.catch_warnings(action="ignore"):
-                value = getattr(fit_of(kind), member)
+                value = getattr(fit, member)
                 if inspect.isfunction(getattr(gb.Results, member)):
                     positional, keywords = arguments_of(member, kind, tmp_path)
                     value(*positional, **keywords)

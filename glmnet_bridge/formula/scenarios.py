@@ -43,9 +43,11 @@ class Scenario:
         """Return a variable of the terms, and refuse any other name."""
         known = self.spec.variables
         if isinstance(name, str) and name not in known and name in self.spec.groupings:
+            way_out = "See the fit's random_effects or fixed_effects"
+            if (strata := self.spec.layout.strata) and name == strata.call.grouping:
+                way_out = "To compare strata, give survival() a row in each, or pass it as by="
             raise DataError(
-                f"{name!r} is a grouping, and not a variable of the model. See the fit's "
-                "random_effects or fixed_effects."
+                f"{name!r} is a grouping, and not a variable of the model. {way_out}."
             )
         if not isinstance(name, str) or name not in known:
             raise DataError(

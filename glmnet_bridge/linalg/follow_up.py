@@ -60,6 +60,23 @@ class FollowUp:
         """Each row's time at risk."""
         return self.stop if self.start is None else self.stop - self.start
 
+    @property
+    def first_rows(self) -> Mask:
+        """Mark each person's first row, as far as the times show which those are.
+
+        If every later row starts where another stops, it continues someone's follow-up, and the
+        people are those who are there at the beginning. Otherwise some enter late, and cannot be
+        told from the rest, so every row is marked.
+        """
+        every_row = np.ones(len(self), bool)
+        if self.start is None:
+            return every_row
+        is_first = self.start == self.start.min()
+        later_starts, n_starting = np.unique(self.start[~is_first], return_counts=True)
+        stops = np.sort(self.stop)
+        n_stopping = stops.searchsorted(later_starts, "right") - stops.searchsorted(later_starts)
+        return is_first if (n_starting <= n_stopping).all() else every_row
+
     def risk_sets(self, cause: int | None = None) -> RiskSets:
         """Return who is at risk at each time of an event of one `cause`, or of any."""
         if cause is None and self.event.max(initial=0) <= 1:

@@ -14,6 +14,8 @@ from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_fl
 from glmnet_bridge.formula import ModelFrame, build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.terms.survival import censors_other_causes, refuse_risk_of_one_cause
 from glmnet_bridge.inference.summary import Summary, TextTable, format_count, format_pvalue
 from glmnet_bridge.inference.survival.product_limit import ProductLimit, numbers_at_risk
 from glmnet_bridge.inference.survival.score_tests import TEST_COLUMNS, logrank_test
@@ -120,6 +122,9 @@ class KaplanMeier:
         self._follow_up = replace(frame.follow_up, strata=frame.sets)
         rows = self._rows = replace(frame.observations, follow_up=self._follow_up, sets=None)
         self._is_robust = frame.weights is not None or rows.cluster is not None
+        self._censors_other_causes = censors_other_causes(
+            frame.spec.response.parts[-1], Rows(frame.source, frame.kept), frame.follow_up
+        )
 
         variables = _grouping_variables(frame)
         self._compared, _ = _groups(variables, rows.n_rows)
@@ -347,9 +352,14 @@ class KaplanMeier:
             for rows in self._members
         ]
 
+    def _estimates(self, curve: ProductLimit, steps: Indices, cause: int | None) -> Floats:
+        if cause is not None and self._censors_other_causes:
+            refuse_risk_of_one_cause(self._spec.response.parts[-1])
+        return curve.curve(cause)[steps]
+
     def _at(self, curve: ProductLimit, steps: Indices, cause: int | None, alpha: float) -> Floats:
         """Return the estimates at some steps, their standard errors, and their limits."""
-        estimates = curve.curve(cause)[steps]
+        estimates = self._estimates(curve, steps, cause)
         errors = curve.errors(steps, cause)
         limits: Callable[..., Floats] = chance_limits if cause is None else risk_limits
         margins = critical_value(alpha, curve.df) * errors
@@ -364,7 +374,7 @@ class KaplanMeier:
         is_known = self._are_known(asked, warns=times is not None)
         at_steps = [(curve, curve.steps_at(asked.values)) for curve in self._curves]
         if not intervals:
-            estimates = [curve.curve(cause)[steps] for curve, steps in at_steps]
+            estimates = [self._estimates(curve, steps, cause) for curve, steps in at_steps]
             return pd.DataFrame(np.where(is_known, estimates, np.nan), self._groups, asked.labels)
         by_group = [self._at(curve, steps, cause, alpha) for curve, steps in at_steps]
         columns = np.stack(by_group, axis=1)

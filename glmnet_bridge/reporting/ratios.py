@@ -29,6 +29,9 @@ def ratio_name(fit: Reportable) -> str | None:
         return None  # a penalised fit treats all the classes alike
     if family.link.name == "log" and not family.zero_part_argument and _models_a_risk(fit):
         return "Risk ratio"
+    if family.link.name == "cloglog" and fit._spec.offset_names:
+        # This is a hazard ratio only if each exposure was fixed in advance, which data rarely show.
+        return "Ratio of -log(1 - risk)"
     return family.ratio_name
 
 

@@ -161,10 +161,11 @@ def _warn_of_unknown(fit: FittedModel, rows: CurveRows, times: Times) -> None:
 def average_curves(
     fit: FittedModel, scenarios: Sequence[Scenario], cause: int | None, times: Floats, alpha: float
 ) -> Floats:
-    """Do as `curves` does, for the average over the training rows under each scenario."""
+    """Do as `curves` does, for the average over the training people under each scenario."""
     fit = with_random(fit, "average", default="average")
     frame = fit._rows().frame
-    weights = frame.observations.weights_or_ones()
+    assert frame.follow_up is not None
+    weights = frame.observations.weights_or_ones() * frame.follow_up.first_rows
 
     def averages(_: ModelFrame, surface: Surface, gradients: bool = True, **__: Any) -> Averages:
         summer = Summer(surface, scenarios[0], gradients)

@@ -136,9 +136,7 @@ _BESIDE_RISK_SETS = {
 }
 _ONE_CAUSE = "Fit each cause alone, as in Surv(time, {first} == 'a'): the hazards are separate."
 _BESIDE_CAUSES = {
-    Feature.OFFSET: "would each need their own offset, and there is only {second}.",
     Feature.RANDOM_EFFECTS: "would each need their own frailty, in place of {second}.",
-    Feature.ELASTIC_NET: "would each need their own penalty.",
     Feature.NETWORK: "would each need their own network.",
 }
 
@@ -169,7 +167,7 @@ CONFLICTS: tuple[Conflict, ...] = (
     ),
     # Other families of a time to an event
     *(
-        _never(Feature.TIME_TO_EVENT, each, f"The {{family}} family cannot take {reason}")
+        _never(Feature.TIME_TO_EVENT, each, f"The {{family}} family cannot take {reason}")._replace(only_with=Feature.DISPERSION_PREDICTOR)
         for each, reason in _BESIDE_CENSORING.items()
     ),
     # Repeated measures

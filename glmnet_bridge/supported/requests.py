@@ -293,13 +293,13 @@ REFUSALS: tuple[Refusal, ...] = (
     ),
     _not_with(
         Feature.RISK_SETS,
-        "get_influence() vif() pseudo_rsquared()",
+        "get_influence() pseudo_rsquared()",
         "That is not defined here for a partial likelihood. Use validate() for the concordance, "
-        "resid_martingale for single rows, and cov_params() for collinearity.",
+        "and resid_martingale for single rows.",
     ),
     _not_with(
         Feature.COMPETING_CAUSES,
-        "conf_int(method='profile')",
+        "conf_int(method='profile') vif()",
         "That is for one hazard. Fit each cause alone, as in Surv(time, {term} == 'a'), which "
         "gives the same coefficients.",
     ),

@@ -41,6 +41,12 @@ def test_the_hazard_of_an_event_is_in_proportion_to_the_exposure():
     assert survival[1] == pytest.approx(survival[0] ** 3)
 
 
+def test_a_binary_fit_with_an_exposure_claims_no_hazard_ratio():
+    table = str(gb.table(gb.fit("I(claims > 0) ~ x", ROWS, link="cloglog", exposure="years")))
+    assert "Ratio of -log(1 - risk)" in table
+    assert "Hazard" not in table
+
+
 def test_a_rate_keeps_the_other_offsets():
     fit = gb.fit("claims ~ offset(log(fixed))", ROWS, family="poisson", exposure="years")
     assert_allclose(fit.predict(which="rate"), RATE * ROWS.fixed)

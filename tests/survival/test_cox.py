@@ -315,10 +315,46 @@ def test_imputations_are_pooled_by_rubins_rules():
         (CAUSES, {"cov_type": "HC3"}, "leverage"),
         (RIGHT, {"dispersion": "~ x"}, "dispersion"),
         (RIGHT, {"zero": "~ x"}, "zero="),
-        (CAUSES, {"offset": "o"}, "Fit each cause alone"),
+        (f"{CAUSES} + (1 | site)", {}, "Fit each cause alone"),
+        (RIGHT, {"absorb": "site"}, "A Cox model cannot be combined with absorb="),
+        (f"{RIGHT} + x:np.log(t)", {}, "predict the outcome from itself"),
+        (f"{LATE} + x:I(t > 5)", {}, "write the term with the start"),
+        (f"{RIGHT} + s(t)", {"family": "weibull"}, "predict the outcome from itself"),
+        (f"{RIGHT} + offset(np.log(t))", {}, "predict the outcome from itself"),
         ("e ~ x", {"family": "cox"}, r"Write Surv\(time, event\)"),
     ],
 )
 def test_refusals(formula, options, message):
     with pytest.raises((ValueError, FormulaError), match=message):
         gb.fit(formula, DATA, **options)
+
+
+def test_an_offset_enters_every_cause():
+    fit = gb.fit(CAUSES, DATA, offset="o")
+    alone = [gb.fit(f"Surv(t, cause == {c!r}) ~ g + x", DATA, offset="o") for c in fit.family.causes]
+    assert_allclose(fit.tidy(), pd.concat([each.tidy() for each in alone]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
+def test_a_path_of_causes_is_each_cause_at_the_same_penalty(l1_ratio):
+    options = {"lambdas": [0.1, 0.02], "l1_ratio": l1_ratio}
+    terms = "g + x + z + strata(region)"
+    together = gb.fit_path(f"Surv(t0, t, cause) ~ {terms}", DATA, **options).at(0.02)
+    for cause in ("death", "relapse"):
+        alone = gb.fit_path(f"Surv(t0, t, cause == {cause!r}) ~ {terms}", DATA, **options).at(0.02)
+        assert alone.params.any()
+        assert_allclose(together.predict(DATA)[cause], alone.predict(DATA), atol=1e-4)
+
+
+def test_folds_need_no_censored_rows_but_need_each_cause():
+    is_first = np.arange(len(DATA)) == 0
+    assert gb.fit_path(RIGHT, DATA.assign(e=~is_first), folds=3).at("min").params.any()
+    rare = pd.Categorical.from_codes(np.where(is_first, 2, DATA.e), ["none", "death", "relapse"])
+    with pytest.raises(DataError, match=r"'relapse' .* is in one fold"):
+        gb.fit_path(CAUSES, DATA.assign(cause=rare), folds=3)
+
+
+def test_variance_inflation_is_that_of_the_coefficients():
+    fit = gb.fit("Surv(t, e) ~ x + z + I(x + z**2) + strata(region)", DATA)
+    correlations = fit.cov_params() / np.outer(fit.bse, fit.bse)
+    assert_allclose(fit.vif()["gvif"], np.linalg.inv(correlations).diagonal())

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -250,3 +251,47 @@ def test_a_level_without_events_has_no_standard_error(family):
     assert errors.isna().to_dict() == {"arm[b]": False, "arm[c]": True}
     table = fit.survival(NEW.assign(arm=["a", "c"]), 10, intervals=True)
     assert table["conf_low"].isna().tolist() == [False, True]
+
+
+def test_a_cause_whose_rivals_are_censored_has_no_risk(tmp_path):
+    formula = "Surv(t, fate == 'death') ~ arm"
+    fit = gb.fit(formula, ROWS)
+    fit.save(tmp_path / "fit.gb")
+    curves = gb.kaplan_meier(formula, ROWS)
+    for ask in (
+        lambda: fit.cumulative_incidence(times=10),
+        lambda: fit.effects(time=10),
+        lambda: fit.validate(ROWS, times=10),
+        lambda: gb.load(tmp_path / "fit.gb").cumulative_incidence(new=NEW, times=10),
+        lambda: gb.fit(formula, ROWS, family="weibull").cumulative_incidence(times=10),
+        lambda: curves.cumulative_incidence(times=10),
+        lambda: curves.cumulative_incidence(times=10, intervals=True),
+    ):
+        with pytest.raises(gb.DataError, match="would overstate a risk"):
+            ask()
+    of_any = gb.fit(f"Surv(t, fate != {ROWS.fate.cat.categories[0]!r}) ~ arm", ROWS)
+    assert_allclose(of_any.cumulative_incidence(times=10), 1 - of_any.survival(times=10))
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_splitting_follow_up_leaves_standardised_risks_as_they_were(family):
+    periods = [
+        ROWS[ROWS.t > start].assign(
+            start=start, e=lambda r, end=end: r.e * (r.t <= end), t=ROWS.t.clip(upper=end)
+        )
+        for start, end in [(0, 4), (4, 9), (9, np.inf)]
+    ]
+    split_rows = pd.concat(periods, ignore_index=True)
+    split = gb.fit("Surv(start, t, e) ~ x + arm", split_rows, family=family)
+    whole = gb.fit(FORMULA, ROWS, family=family)
+    for which in ("risk", "rmst"):
+        ours, theirs = (fit.effects(time=15, which=which).iloc[:, :2] for fit in (split, whole))
+        assert_allclose(ours, theirs, rtol=1e-5)
+    drawn = [gb.plots.survival(fit, by="arm").lines[0].get_ydata() for fit in (split, whole)]
+    plt.close("all")
+    assert_allclose(*drawn, rtol=1e-5)
+
+
+def test_late_entrants_all_count_in_standardised_risks():
+    fit = fit_of("late")
+    assert_allclose(fit.effects(time=15), fit.effects(time=15, data=ROWS))

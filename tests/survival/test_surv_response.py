@@ -86,3 +86,10 @@ def test_bad_responses_are_refused(response, message):
 def test_other_families_refuse_surv():
     with pytest.raises(FormulaError, match="family='cox'"):
         gb.fit("Surv(t, e) ~ x", ROWS, family="poisson")
+
+
+@pytest.mark.parametrize("labels", [["dead", "living"], ["Death", "No event", "Relapse"]])
+def test_an_alphabetical_order_does_not_make_the_dead_censored(labels):
+    rows = ROWS.assign(fate=pd.Categorical(np.resize(labels, 4)))
+    with pytest.raises(DataError, match=f"{labels[1]!r} would be an event"):
+        read("Surv(t, fate)", rows)

@@ -98,7 +98,10 @@ class PathRows:
             loss = loss.given_response(self.response.take(at))
             return loss.row_terms(self.y[at], columns, self.weights[at], kind)
         deviance, score, curvature = self.likelihood.evaluate(columns, self.response.take(at), kind)
-        return RowTerms(deviance, score, curvature.by_row().entry(0, 0) if kind else score[:0])
+        if not kind:
+            return RowTerms(deviance, score, score[:0])
+        by_row = curvature.by_row()
+        return RowTerms(deviance, score, by_row.entry(0, 0) if len(eta) == 1 else by_row)
 
     def curvature(self, eta: Floats) -> RowCurvature:
         """Return W for the quadratic model, which is never negative."""
@@ -296,8 +299,7 @@ class WorkingSet:
     def _gram(self, eta: Floats) -> Floats:
         """Return Zᵀ W Z over the set's coordinates, with a block for each pair of outputs."""
         if self.rows.likelihood.row_loss is None:
-            joint = self.rows.likelihood.evaluate(eta[0], self.rows.response).curvature
-            return self.selection.scaled(joint.gram(self.selection.narrowed).dense())
+            return self._gram_of_dependent_rows(eta)
         curvature = self.rows.curvature(eta)
         if self.rows.n_outputs == 1:
             return self.selection.gram(curvature.entry(0, 0))
@@ -309,6 +311,20 @@ class WorkingSet:
             if self.selection.positions[across].tolist() == [self._columns.intercept]:
                 return self.selection.products(curvature.entry(j, k)[None]).T[down]
             return self.selection.gram(curvature.entry(j, k))[np.ix_(down, across)]
+
+        return np.ascontiguousarray(block_matrix(np.unique(self.outputs).tolist(), block))
+
+    def _gram_of_dependent_rows(self, eta: Floats) -> Floats:
+        columns = eta[0] if len(eta) == 1 else eta.T
+        joint = self.rows.likelihood.evaluate(columns, self.rows.response).curvature
+        gram = joint.gram(self.selection.narrowed).dense()
+        if len(eta) == 1:
+            return self.selection.scaled(gram)
+        by_pair = gram.reshape(len(eta), -1, len(eta), len(gram) // len(eta))
+
+        def block(j: int, k: int) -> Floats:
+            scaled = self.selection.scaled(by_pair[j, :, k].copy())
+            return scaled[np.ix_(self.places[self.outputs == j], self.places[self.outputs == k])]
 
         return np.ascontiguousarray(block_matrix(np.unique(self.outputs).tolist(), block))
 

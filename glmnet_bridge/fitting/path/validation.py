@@ -58,8 +58,11 @@ def split_rows(rows: Observations, spec: DesignSpec, n_folds: int, seed: int) ->
     """Return the folds: of whole groups if there are any, or else sharing each class evenly."""
     # Stratifying by a number would shrink the folds' spread, on which `lambda_1se` rests.
     split = Folds.exactly(rows, n_folds, seed)._replace(stratify=bool(spec.classes)).split(rows)
+    codes = rows.y if rows.follow_up is None else rows.follow_up.event
     for code, label in enumerate(spec.classes or ()):
-        class_folds = split.folds[rows.y[split.rows] == code]
+        if code == 0 and spec.response.is_survival:
+            continue  # censoring is not predicted
+        class_folds = split.folds[codes[split.rows] == code]
         if len(class_folds) and class_folds.min() == class_folds.max():
             raise DataError(
                 f"Every row of class {label!r} ({len(class_folds):,} in all) is in one fold, so "

@@ -37,7 +37,23 @@ def with_follow_up(plan: Plan) -> Plan:
     for part in parts[-2:]:
         if any(factor.code == part.code for factor in plan.factors):
             raise FormulaError(f"The response {part.name!r} is also on the right of the '~'.")
+    _refuse_terms_in_stop(parts, plan)
     return replace(plan, response=parts)
+
+
+def _refuse_terms_in_stop(parts: tuple[Expression, ...], plan: Plan) -> None:
+    """Refuse a term such as x:log(time), which looks like an effect that changes with time."""
+    stop = parts[-2]
+    if not stop.bare:
+        return
+    for factor in plan.factors:
+        if stop.columns[0] in factor.columns:
+            raise FormulaError(
+                f"{factor.name} uses {stop.name!r}, the time at which each row ended, so it would "
+                "predict the outcome from itself. For an effect that changes with time, split the "
+                "follow-up into Surv(start, stop, event), and write the term with the start. To "
+                "test for one, use proportional_hazards_test()."
+            )
 
 
 def _in_order(call: ast.Call) -> list[ast.expr]:

@@ -1,17 +1,21 @@
 """Reads the times and the event of a ``Surv`` response, and refuses those that make no sense."""
 
+import re
 from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Label
 from glmnet_bridge.errors import DataError, listed, suggestion
-from glmnet_bridge.formula.data.columns import CODED, Column, recode
+from glmnet_bridge.formula.data.columns import CODED, DECLARED, Column, recode
 from glmnet_bridge.formula.data.levels import in_order
 from glmnet_bridge.formula.data.rows import Rows, check_numbers
 from glmnet_bridge.formula.terms.contrasts import as_level
 from glmnet_bridge.formula.terms.factors import Factor, unseen_levels
 from glmnet_bridge.linalg.follow_up import FollowUp
+
+_NO_EVENT = re.compile(r"(right.?)?censor\w*|alive|living|none|no.?event|event.?free", re.I)
 
 
 def read_follow_up(
@@ -38,6 +42,30 @@ def read_follow_up(
     if unseen:
         raise unseen_levels(of_event.expression.name, unseen, classes)
     return FollowUp(stop, event.astype(np.int64), start)
+
+
+def censors_other_causes(of_event: Factor, rows: Rows, follow_up: FollowUp) -> bool:
+    """Say whether an event such as ``cause == 'a'`` treats a Categorical's others as censored."""
+    expression = of_event.expression
+    if expression.bare or len(expression.columns) != 1:
+        return False
+    column = rows.column(expression.columns[0])
+    if column.dtype not in DECLARED:
+        return False
+    is_cause = column.values > 0
+    has_event = follow_up.event > 0
+    # If the first level is an event, the levels are not those of censoring and its causes.
+    return bool(is_cause[has_event].all() and is_cause[~has_event].any())
+
+
+def refuse_risk_of_one_cause(of_event: Factor) -> NoReturn:
+    name = of_event.expression.columns[0]
+    raise DataError(
+        f"{of_event.expression.name} treats the other causes in {name!r} as censored. That suits "
+        f"hazards, but would overstate a risk. Write the event as {name} itself, and name the "
+        "cause when you ask for its risk. If those levels do mean censored, make the event a "
+        "column of its own."
+    )
 
 
 def _times(name: str, column: Column, rows: Rows) -> Floats:
@@ -77,7 +105,9 @@ def event_classes(
         values = in_order(seen)
         if event is None or len(values) > 2:
             raise _which_is_the_event(name, values)
-    if event is not None:
+    if event is None:
+        _check_first_is_censored(name, values)
+    else:
         values = _with_event(name, values, as_level(event, values))
     if not any(cause in seen for cause in values[1:]):
         raise DataError(
@@ -85,6 +115,18 @@ def event_classes(
             "used. Check how it is coded."
         )
     return values
+
+
+def _check_first_is_censored(name: str, values: tuple[Label, ...]) -> None:
+    """Refuse levels that are plainly in the wrong order, as an alphabetical one often is."""
+    no_event = [value for value in values if _NO_EVENT.fullmatch(str(value).strip())]
+    if no_event and no_event[0] != values[0]:
+        order = [no_event[0], *(value for value in values if value != no_event[0])]
+        raise DataError(
+            f"The first level of {name!r} means censored, but that is {values[0]!r}, and "
+            f"{no_event[0]!r} would be an event. Put the levels in order, as in "
+            f"pd.Categorical(data[{name!r}], {order!r})."
+        )
 
 
 def _with_event(name: str, values: tuple[Label, ...], event: Label) -> tuple[Label, ...]:
@@ -108,7 +150,8 @@ def _which_is_the_event(name: str, values: tuple[Label, ...]) -> DataError:
         way_out = f"Pass it as event=, or write it as in {example}."
     else:
         way_out = (
-            f"If there is one, write it as in {example}. For competing causes, make {name!r} a "
-            "Categorical whose first level means censored. In Surv(), the event comes last."
+            f"If all the others mean censored, write it as in {example}. For competing causes, "
+            f"make {name!r} a Categorical whose first level means censored. In Surv(), the event "
+            "comes last."
         )
     return DataError(f"{name!r} has {listed(values)}. Which is the event? {way_out}")

@@ -10,6 +10,8 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.marginal.random_effects import slopes_of
+from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.terms.survival import censors_other_causes, refuse_risk_of_one_cause
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.survival.baseline import Baseline, Quantity
 from glmnet_bridge.inference.survival.outcomes import (
@@ -24,7 +26,7 @@ from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.parts.linear_summary import MODEL
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.summary import COVARIANCE, ROWS, SummaryHeader
-from glmnet_bridge.storage.schema import ARRAY, NUMBER, Maybe, Record, Schema
+from glmnet_bridge.storage.schema import ARRAY, FLAG, NUMBER, Maybe, Record, Schema
 from glmnet_bridge.supported.features import Feature
 
 FitT = TypeVar("FitT", bound=FittedModel)
@@ -37,6 +39,7 @@ class BaselinePart(Part):
     key = "baseline hazard"
     statistics_schema: ClassVar[Schema] = {
         "last_time": NUMBER,
+        "censors_other_causes": FLAG,
         "baseline": Maybe(Record(Baseline, **dict.fromkeys(Baseline._fields, ARRAY))),
         "population_factors": Maybe(ARRAY),
     }
@@ -46,6 +49,13 @@ class BaselinePart(Part):
         follow_up = fit._observations.follow_up
         assert follow_up is not None
         return float(follow_up.stop.max())
+
+    @once_per_fit
+    def censors_other_causes(self, fit: FittedModel) -> bool:
+        frame = fit._rows().frame
+        assert frame.follow_up is not None
+        of_event = fit._spec.response.parts[-1]
+        return censors_other_causes(of_event, Rows(frame.source, frame.kept), frame.follow_up)
 
     @once_per_fit
     def baseline(self, fit: FittedModel) -> Baseline | None:
@@ -86,6 +96,8 @@ class BaselinePart(Part):
 
     def outcome(self, fit: FittedModel, quantity: Quantity, with_errors: bool) -> TimeOutcome:
         """Return a quantity as a function of any rows."""
+        if quantity.kind == "risk" and self.censors_other_causes(fit):
+            refuse_risk_of_one_cause(fit._spec.response.parts[-1])
         if (baseline := self.baseline(fit)) is None:
             return ParametricOutcome(quantity, bool(fit.separated), fit.family)  # type: ignore[arg-type]
         factors = self.population_factors(fit)
