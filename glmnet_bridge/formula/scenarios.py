@@ -46,9 +46,7 @@ class Scenario:
             way_out = "See the fit's random_effects or fixed_effects"
             if (strata := self.spec.layout.strata) and name == strata.call.grouping:
                 way_out = "To compare strata, give survival() a row in each, or pass it as by="
-            raise DataError(
-                f"{name!r} is a grouping, and not a variable of the model. {way_out}."
-            )
+            raise DataError(f"{name!r} is a grouping, and not a variable of the model. {way_out}.")
         if not isinstance(name, str) or name not in known:
             raise DataError(
                 f"{name!r} is not a variable of the model, which has {listed(known, 20) or 'none'}."

@@ -14,7 +14,6 @@ from glmnet_bridge.errors import DataError, FormulaError, check_choice, check_fl
 from glmnet_bridge.formula import ModelFrame, build_frame, caller_namespace
 from glmnet_bridge.formula.data.arguments import row_arguments_among
 from glmnet_bridge.formula.data.rows import Rows
-from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.terms.survival import censors_other_causes, refuse_risk_of_one_cause
 from glmnet_bridge.inference.summary import Summary, TextTable, format_count, format_pvalue
 from glmnet_bridge.inference.survival.product_limit import ProductLimit, numbers_at_risk

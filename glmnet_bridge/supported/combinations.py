@@ -167,7 +167,9 @@ CONFLICTS: tuple[Conflict, ...] = (
     ),
     # Other families of a time to an event
     *(
-        _never(Feature.TIME_TO_EVENT, each, f"The {{family}} family cannot take {reason}")._replace(only_with=Feature.DISPERSION_PREDICTOR)
+        _never(Feature.TIME_TO_EVENT, each, f"The {{family}} family cannot take {reason}")._replace(
+            only_with=Feature.DISPERSION_PREDICTOR
+        )
         for each, reason in _BESIDE_CENSORING.items()
     ),
     # Repeated measures

@@ -331,7 +331,9 @@ def test_refusals(formula, options, message):
 
 def test_an_offset_enters_every_cause():
     fit = gb.fit(CAUSES, DATA, offset="o")
-    alone = [gb.fit(f"Surv(t, cause == {c!r}) ~ g + x", DATA, offset="o") for c in fit.family.causes]
+    alone = [
+        gb.fit(f"Surv(t, cause == {c!r}) ~ g + x", DATA, offset="o") for c in fit.family.causes
+    ]
     assert_allclose(fit.tidy(), pd.concat([each.tidy() for each in alone]), rtol=1e-5)
 
 
