@@ -136,6 +136,7 @@ _BESIDE_RISK_SETS = {
 }
 _ONE_CAUSE = "Fit each cause alone, as in Surv(time, {first} == 'a'): the hazards are separate."
 _BESIDE_CAUSES = {
+    Feature.OFFSET: "would each need their own offset, and there is only {second}.",
     Feature.RANDOM_EFFECTS: "would each need their own frailty, in place of {second}.",
     Feature.NETWORK: "would each need their own network.",
 }

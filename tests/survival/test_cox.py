@@ -315,11 +315,12 @@ def test_imputations_are_pooled_by_rubins_rules():
         (CAUSES, {"cov_type": "HC3"}, "leverage"),
         (RIGHT, {"dispersion": "~ x"}, "dispersion"),
         (RIGHT, {"zero": "~ x"}, "zero="),
+        (CAUSES, {"offset": "o"}, "Fit each cause alone"),
         (f"{CAUSES} + (1 | site)", {}, "Fit each cause alone"),
         (RIGHT, {"absorb": "site"}, "A Cox model cannot be combined with absorb="),
         (f"{RIGHT} + x:np.log(t)", {}, "predict the outcome from itself"),
         (f"{LATE} + x:I(t > 5)", {}, "write the term with the start"),
-        (f"{RIGHT} + s(t)", {"family": "weibull"}, "predict the outcome from itself"),
+        (f"{RIGHT} + s(np.log(t))", {"family": "weibull"}, "predict the outcome from itself"),
         (f"{RIGHT} + offset(np.log(t))", {}, "predict the outcome from itself"),
         ("e ~ x", {"family": "cox"}, r"Write Surv\(time, event\)"),
     ],
@@ -327,14 +328,6 @@ def test_imputations_are_pooled_by_rubins_rules():
 def test_refusals(formula, options, message):
     with pytest.raises((ValueError, FormulaError), match=message):
         gb.fit(formula, DATA, **options)
-
-
-def test_an_offset_enters_every_cause():
-    fit = gb.fit(CAUSES, DATA, offset="o")
-    alone = [
-        gb.fit(f"Surv(t, cause == {c!r}) ~ g + x", DATA, offset="o") for c in fit.family.causes
-    ]
-    assert_allclose(fit.tidy(), pd.concat([each.tidy() for each in alone]), rtol=1e-5)
 
 
 @pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
@@ -360,3 +353,11 @@ def test_variance_inflation_is_that_of_the_coefficients():
     fit = gb.fit("Surv(t, e) ~ x + z + I(x + z**2) + strata(region)", DATA)
     correlations = fit.cov_params() / np.outer(fit.bse, fit.bse)
     assert_allclose(fit.vif()["gvif"], np.linalg.inv(correlations).diagonal())
+
+
+@pytest.mark.parametrize("cause", ["death", "relapse"])
+def test_the_infinite_slope_of_a_smooth_is_named_with_its_cause(cause):
+    rows = DATA.assign(dose=np.where(DATA.cause == cause, 0, DATA.index % 5))
+    with pytest.warns(SeparationWarning):
+        fit = gb.fit("Surv(t, cause) ~ x + s(dose, k=4)", rows)
+    assert fit.separated == [f"{cause}:s(dose, k=4)[0]"]

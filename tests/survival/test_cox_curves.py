@@ -287,7 +287,7 @@ def test_splitting_follow_up_leaves_standardised_risks_as_they_were(family):
     for which in ("risk", "rmst"):
         ours, theirs = (fit.effects(time=15, which=which).iloc[:, :2] for fit in (split, whole))
         assert_allclose(ours, theirs, rtol=1e-5)
-    drawn = [gb.plots.survival(fit, by="arm").lines[0].get_ydata() for fit in (split, whole)]
+    drawn = [gb.plots.survival(fit).lines[0].get_ydata() for fit in (split, whole)]
     plt.close("all")
     assert_allclose(*drawn, rtol=1e-5)
 

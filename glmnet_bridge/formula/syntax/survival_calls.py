@@ -46,7 +46,7 @@ def _refuse_terms_in_stop(parts: tuple[Expression, ...], plan: Plan) -> None:
     stop = parts[-2]
     if not stop.bare:
         return
-    for factor in plan.factors:
+    for factor in plan.factors + plan.offsets:
         if stop.columns[0] in factor.columns:
             raise FormulaError(
                 f"{factor.name} uses {stop.name!r}, the time at which each row ended, so it would "

@@ -443,7 +443,12 @@ class PredictionMembers(FittedModel, MarginalEffects):
     def _margins(self, data: TableLike | None, unseen: Unseen = "raise") -> Margins:
         check_unseen(unseen)
         if data is None:
-            return self._main.margins(self, self._rows().frame)
+            frame = self._rows().frame
+            if self._surface.outcome is not None and frame.follow_up is not None:
+                # Those who last longer have more rows, and should not count for more.
+                is_first = frame.follow_up.first_rows
+                frame = frame if is_first.all() else frame.take(is_first)
+            return self._main.margins(self, frame)
         frame = rows_to_average(self._spec, data, unseen)
         try:
             frame = in_clusters_of(self, frame, data)

@@ -246,8 +246,11 @@ class LinearPart(MainPart):
             return {}
         spec = fit._spec
         limits = dict(zip(self.coefficient_names(fit), self.shown_values(fit), strict=True))
-        for j in range(len(limits), min(len(self.estimate.limits), spec.layout.n_fixed)):
-            limits[spec.column_names[j]] = self.estimate.limits[j]
+        names = fit.family.coefficient_names(spec.column_names)
+        of_smooths = range(len(spec.parametric_names), spec.layout.n_fixed)
+        for j in self.estimate.separated:
+            if j % len(spec.column_names) in of_smooths:
+                limits[names[j]] = self.estimate.limits[j]
         aliased = self.aliased(fit)
         return {
             name: limit
