@@ -109,6 +109,7 @@ def survival(
     ax = canvas.one_axes(ax, (6.4, 4.2 + 0.2 * len(curves) * has_counts))
     is_stepped = isinstance(fit, KaplanMeier) or _has_every_step(fit, curves[0].times)
     _draw(ax, curves, is_stepped, is_risk, has_bands=alpha is not None)
+    ax.set_xlim(left=_earliest_entry(fit))
     has_rivals = len(spec.response.causes) > 1
     quantity = "Survival free of any event" if has_rivals else "Survival"
     if is_risk:
@@ -124,6 +125,16 @@ def survival(
         ticks = np.array([tick for tick in ax.get_xticks() if low <= tick <= high])
         _print_counts(ax, ticks, _counts(fit, by, ticks), [curve.name for curve in curves])
     return ax
+
+
+def _earliest_entry(fit: KaplanMeier | Results) -> float:
+    """Return where the axis begins. Before anyone is at risk, a curve at 1 would be no estimate."""
+    follow_up = None
+    if isinstance(fit, KaplanMeier):
+        follow_up = fit._follow_up
+    elif fit.family.has_baseline_hazard and fit._training is not None:
+        follow_up = fit._observations.follow_up
+    return 0.0 if follow_up is None or follow_up.start is None else float(follow_up.start.min())
 
 
 def _time_name(fit: KaplanMeier | Results) -> str:
@@ -245,7 +256,6 @@ def _draw(ax: Axes, curves: list[_Curve], is_stepped: bool, is_risk: bool, has_b
         if has_bands:
             fill = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
             ax.fill_between(times, *limits, step="post" if is_stepped else None, **fill)
-    ax.set_xlim(left=0)
     ax.set_ylim(0, min(ax.get_ylim()[1], 1.02) if is_risk else 1.02)
     if len(entries) > 1:
         canvas.legend(ax, entries, loc="best")
@@ -280,11 +290,12 @@ def _print_counts(
         ax.annotate(text, (x, 0), (shift, drop), **place, **style, **LITERAL)
 
     margin = -10 - 3 * max(len(f"{numbers[0]:,.0f}") for _, numbers in counts)
-    write("At risk", 0, 0, margin, ha="right", fontweight="bold")
+    left = ax.get_xlim()[0]
+    write("At risk", left, 0, margin, ha="right", fontweight="bold")
     for row, (name, numbers) in enumerate(counts, start=len(counts) > 1):
         colour = canvas.colour(drawn.index(name)) if name in drawn and len(drawn) > 1 else "black"
         if len(counts) > 1:
-            write(canvas.short(name, 24), 0, row, margin, ha="right", color=colour)
+            write(canvas.short(name, 24), left, row, margin, ha="right", color=colour)
         for time, number in zip(times.tolist(), numbers.tolist(), strict=True):
             write(f"{number:,.0f}", time, row, ha="center", color=colour)
 

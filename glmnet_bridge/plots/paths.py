@@ -54,6 +54,8 @@ def path(result: PathResults, *, top: int = 7, ax: Panels = None) -> Axes | Arra
         skip = 0
         names = pd.Index(spec.slope_names)
         params = params[list(spec.slope_names)]
+    elif len(spec.response.causes) > 1:
+        names = params.columns
     slopes = params.to_numpy().reshape(len(params), len(classes), -1)[..., skip:]
     sizes = abs(slopes).max(axis=1)
     order = np.lexsort((-sizes.max(axis=0), (sizes > 0).argmax(axis=0)))

@@ -273,16 +273,29 @@ def test_a_cause_whose_rivals_are_censored_has_no_risk(tmp_path):
     assert_allclose(of_any.cumulative_incidence(times=10), 1 - of_any.survival(times=10))
 
 
-@pytest.mark.parametrize("family", ["cox", "weibull"])
-def test_splitting_follow_up_leaves_standardised_risks_as_they_were(family):
+def in_periods():
     periods = [
         ROWS[ROWS.t > start].assign(
             start=start, e=lambda r, end=end: r.e * (r.t <= end), t=ROWS.t.clip(upper=end)
         )
         for start, end in [(0, 4), (4, 9), (9, np.inf)]
     ]
-    split_rows = pd.concat(periods, ignore_index=True)
-    split = gb.fit("Surv(start, t, e) ~ x + arm", split_rows, family=family)
+    return pd.concat(periods, ignore_index=True)
+
+
+def test_an_effect_that_changes_with_time_is_not_held_at_its_first_value():
+    fit = gb.fit("Surv(start, t, e) ~ x + x:I(start >= 4)", in_periods())
+    for ask in (lambda: fit.survival(times=10), lambda: fit.effects("x", time=10)):
+        with pytest.raises(gb.DataError, match="change with time"):
+            ask()
+    assert np.isfinite(fit.resid_martingale).all()
+    by_age_at_entry = gb.fit("Surv(entry, t, e) ~ x + entry", ROWS)
+    assert np.isfinite(by_age_at_entry.survival(times=10)).all(axis=None)
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_splitting_follow_up_leaves_standardised_risks_as_they_were(family):
+    split = gb.fit("Surv(start, t, e) ~ x + arm", in_periods(), family=family)
     whole = gb.fit(FORMULA, ROWS, family=family)
     for which in ("risk", "rmst"):
         ours, theirs = (fit.effects(time=15, which=which).iloc[:, :2] for fit in (split, whole))

@@ -80,3 +80,15 @@ def test_plots_of_means_are_refused_and_residuals_are_martingales(family):
             plot(fit)
     axes = gb.plots.residuals(fit)
     assert_allclose(axes[0].collections[0].get_offsets()[:, 1], fit.resid_martingale)
+
+
+@pytest.mark.parametrize("fitter", [gb.kaplan_meier, gb.fit])
+def test_no_curve_is_drawn_before_anyone_is_at_risk(fitter):
+    aged = ROWS.assign(entry=ROWS.entry + 50, t=ROWS.t + 50)
+    ax = gb.plots.survival(fitter("Surv(entry, t, e) ~ arm", aged))
+    assert ax.get_xlim()[0] == aged.entry.min()
+
+
+def test_a_path_of_causes_names_each_line_by_its_cause():
+    ax = gb.plots.path(gb.fit_path("Surv(t, fate) ~ x", ROWS, n_lambdas=8))
+    assert {text.get_text() for text in ax.get_legend().get_texts()} == {"death:x", "relapse:x"}

@@ -7,7 +7,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.errors import DataWarning, warn
+from glmnet_bridge.errors import DataError, DataWarning, warn
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.marginal.random_effects import slopes_of
 from glmnet_bridge.formula.data.rows import Rows
@@ -40,6 +40,7 @@ class BaselinePart(Part):
     statistics_schema: ClassVar[Schema] = {
         "last_time": NUMBER,
         "censors_other_causes": FLAG,
+        "has_terms_in_time": FLAG,
         "baseline": Maybe(Record(Baseline, **dict.fromkeys(Baseline._fields, ARRAY))),
         "population_factors": Maybe(ARRAY),
     }
@@ -56,6 +57,15 @@ class BaselinePart(Part):
         assert frame.follow_up is not None
         of_event = fit._spec.response.parts[-1]
         return censors_other_causes(of_event, Rows(frame.source, frame.kept), frame.follow_up)
+
+    @once_per_fit
+    def has_terms_in_time(self, fit: FittedModel) -> bool:
+        """Say whether a term reads the start of periods into which follow-up was split."""
+        follow_up = fit._observations.follow_up
+        assert follow_up is not None
+        start = fit._spec.response.parts[0].expression
+        is_read = start.bare and start.columns[0] in fit._spec.variables
+        return bool(is_read and not follow_up.first_rows.all())
 
     @once_per_fit
     def baseline(self, fit: FittedModel) -> Baseline | None:
@@ -98,6 +108,12 @@ class BaselinePart(Part):
         """Return a quantity as a function of any rows."""
         if quantity.kind == "risk" and self.censors_other_causes(fit):
             refuse_risk_of_one_cause(fit._spec.response.parts[-1])
+        if self.has_terms_in_time(fit):
+            raise DataError(
+                f"The terms in {fit._spec.response.parts[0].expression.name!r} change with time, "
+                "but a curve would hold them at one value throughout. For risks, drop those terms, "
+                "and write a factor whose effect changes as strata()."
+            )
         if (baseline := self.baseline(fit)) is None:
             return ParametricOutcome(quantity, bool(fit.separated), fit.family)  # type: ignore[arg-type]
         factors = self.population_factors(fit)
