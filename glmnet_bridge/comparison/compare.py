@@ -45,7 +45,7 @@ from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.folds import NEVER, SharedSplit, split_rows
 from glmnet_bridge.results.held_out import HeldOut, cross_validate, family_of, paired_margin, score
-from glmnet_bridge.results.new_rows import are_training_rows
+from glmnet_bridge.results.new_rows import is_flattered_by
 from glmnet_bridge.results.stand_in import StandIn
 from glmnet_bridge.results.whole_likelihood import needs_whole_likelihood
 
@@ -200,7 +200,7 @@ def _on_test_rows(
             fit, frames[name], (baseline, frame), record.events, by_likelihood
         )
         notes += _events(name, record)
-        if are_training_rows(fit, frames[name]):
+        if is_flattered_by(fit, frames[name]):
             notes.append(f"{quoted(name)} was fitted to these very rows, so its scores flatter it.")
     clusterings = clusterings_of(groups, frames, test)
     if is_one_cluster(clusterings):

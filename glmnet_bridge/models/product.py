@@ -28,6 +28,7 @@ from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.exportable import Exportable
 from glmnet_bridge.results.held_out import quietly
 from glmnet_bridge.results.new_rows import are_training_rows, rows_to_score, warn_of_gaps
+from glmnet_bridge.results.refusing import RefusesTheRest
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.results.savable import Saved
 from glmnet_bridge.results.stand_in import GivenMeans, attach, attached
@@ -91,7 +92,7 @@ def product(frequency: Results, severity: Results, *, response: str | None = Non
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Product(Exportable):
+class Product(Exportable, RefusesTheRest):
     """A model of the product of two means, as `product` returns it.
 
     Attributes
@@ -122,7 +123,7 @@ class Product(Exportable):
 
     def predict(
         self,
-        new: TableLike,
+        new: TableLike | None = None,
         which: Literal["mean", "rate"] = "mean",
         *,
         offset: RowValues = None,
@@ -191,7 +192,7 @@ class Product(Exportable):
 
     def validate(
         self,
-        data: TableLike,
+        data: TableLike | None = None,
         bootstrap: int = 200,
         *,
         by: str | None = None,
@@ -221,7 +222,7 @@ class Product(Exportable):
     def actual_expected(
         self,
         variable: str,
-        data: TableLike,
+        data: TableLike | None = None,
         *,
         bins: int = 10,
         alpha: float = 0.05,
@@ -262,6 +263,9 @@ class Product(Exportable):
         table = TextTable(("", "family", "link", "observations"), rows)
         formulas = [f"{part.capitalize()}: {fit.formula}" for part, fit in fits.items()]
         return Summary("Product of Two Means", body=[table], notes=formulas)
+
+    def _instead(self) -> str:
+        return "A product is two models. Ask its .frequency or its .severity."
 
     def __repr__(self) -> str:
         return f"<Product of {self.frequency.formula!r} and {self.severity.formula!r}>"

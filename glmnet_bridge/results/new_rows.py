@@ -168,6 +168,12 @@ def are_training_rows(fit: FormulaResults, frame: ModelFrame) -> bool:
     return True
 
 
+def is_flattered_by(fit: FormulaResults, frame: ModelFrame) -> bool:
+    """Say whether a fit learnt from these very rows. A published score learnt from none."""
+    has_learnt = bool(fit._spec.column_names or fit._spec.layout.baselines)
+    return has_learnt and are_training_rows(fit, frame)
+
+
 def _new_groups(frame: ModelFrame) -> Indices | None:
     """Join the rows of each group that a mixed model has not seen, since they share its error."""
     spec = frame.spec

@@ -36,7 +36,7 @@ from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.held_out import family_of, quietly, rows_under, score
-from glmnet_bridge.results.new_rows import are_training_rows, inestimable_rows, warn_of_gaps
+from glmnet_bridge.results.new_rows import inestimable_rows, is_flattered_by, warn_of_gaps
 from glmnet_bridge.results.resampling import Resampler
 from glmnet_bridge.results.survival_validation import SurvivalPerformance
 from glmnet_bridge.solvers.progress import Progress
@@ -150,7 +150,7 @@ def by_segment(
         tables.append(validated(segment))
     keys = pd.Index(labels, tupleize_cols=False)
     title = str(tables[0].columns.name)
-    if are_training_rows(fit, frame):
+    if is_flattered_by(fit, frame):
         title = title.replace(_ON_NEW_ROWS, _ON_OWN_ROWS)
     return pd.concat(tables, keys=keys, names=[by]).rename_axis(columns=title)
 
@@ -189,7 +189,7 @@ def on_new_rows(
     table = _with_limits(estimates, estimates, margins, fit)
     for name, estimate in record.without_intervals(deciles).items():
         table.loc[name] = estimate, math.nan, math.nan
-    is_own = are_training_rows(fit, frame)
+    is_own = is_flattered_by(fit, frame)
     return record.titled(table, _ON_OWN_ROWS if is_own else _ON_NEW_ROWS)
 
 

@@ -291,6 +291,8 @@ class TermMembers(CoefficientMembers):
         seed = check_count("seed", seed, 0)
         if not self.converged or self.on_boundary:
             raise DataError("The test needs a fit that converged, and not on a boundary.")
+        if not self._spec.column_names:
+            raise DataError("The model has no terms for hidden units to read. Make the score one.")
         if not len(self._linear.estimate.coefs):
             raise DataError("Every row is fitted exactly, so hidden units have nothing to add.")
         layout = self._spec.layout
