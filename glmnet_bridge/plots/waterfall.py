@@ -169,7 +169,7 @@ def _as_mean(fit: FittedModel, eta: float) -> str:
     if is_relative or not family.mean_follows_link or family.link.name == "identity":
         return ""
     kind = "probability" if fit._spec.response.kind == "binomial" else "mean"
-    return f"\n({kind} {_number(float(family.mean(np.array([eta]))[0]), 3)})"
+    return f"\n({kind} {_number(float(family.link.inverse(eta)), 3)})"
 
 
 def _number(value: float, digits: int) -> str:

@@ -19,16 +19,21 @@ from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.explanation.background import Background, separation_reaches
 from glmnet_bridge.inference.explanation.components import Component, TermSum
 from glmnet_bridge.inference.explanation.inputs import read_inputs, variable_of
+from glmnet_bridge.inference.explanation.stand_ins import LEAST_ROWS
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.supported.features import Feature
 
 BASE = "base"
 _QUOTED_BASE = "`base`"  # the column of a variable that has that name
+_FEW_ROWS = 64
 
 
 def summarised(fit: FittedModel, rows: TableLike, unseen: Unseen) -> Background:
+    """Summarise rows as the training rows are. A few stand for themselves, since none is saved."""
     frame = rows_to_average(fit._spec, rows, unseen)
-    return Background.learn(fit._surface, len(fit.family.predictors), frame, frame.observations)
+    least_rows = 1 if frame.design.n_rows <= _FEW_ROWS else LEAST_ROWS
+    n_predictors = len(fit.family.predictors)
+    return Background.learn(fit._surface, n_predictors, frame, frame.observations, least_rows)
 
 
 def own_background(fit: FittedModel) -> Background:

@@ -117,6 +117,17 @@ def test_weights_and_another_background():
     assert_allclose(errors(fit, training=others, background=others)[0], 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("n_rows", [1, 3, 8])
+def test_a_background_of_a_few_rows(n_rows):
+    few = people(n_rows, seed=3)
+    fits = [
+        gaussian("y ~ s(a, b) + I(d / c) + I((g == 'p') * a)"),
+        gb.fit_path("y ~ a * g", TRAIN, family="gaussian").at(1e-3),
+    ]
+    for fit in fits:
+        assert_allclose(errors(fit, training=few, background=few)[0], 0, atol=1e-7)
+
+
 def test_offsets_given_as_values():
     fit = gb.fit("claims ~ a", TRAIN, family="poisson", exposure=TRAIN.years.to_numpy())
     found = fit.explain(NEW, exposure=[1.0, 2.0, 3.0])["(exposure)"]

@@ -46,3 +46,18 @@ def test_the_scale_and_the_prediction_are_named():
     assert ax.patches[0].get_facecolor() == to_rgba(RED)
     names = [name.get_text() for name in ax.get_yticklabels()]
     assert names[1:] == ["base = 10,000,000", f"This row\n(mean {fit.predict(row).item():,.0f})"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "outcome"),
+    [
+        ("claims ~ a", {"family": "poisson", "zero": "~ b"}, "zero"),
+        ("bad ~ a + strata(site)", {}, None),
+        ("Surv(years, bad) ~ a", {"family": "weibull"}, None),
+        ("I(site // 4) ~ a", {"family": "ordinal"}, None),
+    ],
+)
+def test_no_mean_is_given_for_a_predictor_that_does_not_decide_it(formula, options, outcome):
+    rows = people(200)
+    ax = gb.plots.explanation(gb.fit(formula, rows, **options), rows.iloc[0], outcome=outcome)
+    assert ax.get_yticklabels()[-1].get_text() == "This row"

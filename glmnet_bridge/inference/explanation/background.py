@@ -25,6 +25,7 @@ from glmnet_bridge.inference.explanation.components import (
 from glmnet_bridge.inference.explanation.inputs import Inputs, read_inputs, taken
 from glmnet_bridge.inference.explanation.shapley import StandIns, Walkers
 from glmnet_bridge.inference.explanation.stand_ins import (
+    LEAST_ROWS,
     Sample,
     stand_ins_beside,
     walkers_for,
@@ -61,7 +62,12 @@ class Background(NamedTuple):
 
     @classmethod
     def learn(
-        cls, surface: Surface, n_predictors: int, frame: ModelFrame, data: Dataset
+        cls,
+        surface: Surface,
+        n_predictors: int,
+        frame: ModelFrame,
+        data: Dataset,
+        least_rows: int = LEAST_ROWS,
     ) -> "Background":
         """Summarise `data`, of which `frame` has all the rows or, if they are too many, a sample.
 
@@ -80,7 +86,7 @@ class Background(NamedTuple):
         in_need = [each for each in components if len(each.variables) > 1 or not _is_fixed(each)]
         is_on_path = isinstance(predictor, LinearPredictor)
         if in_need:
-            sample = _sample(frame, surface.separation)
+            sample = _sample(frame, surface.separation, least_rows)
             for component in in_need:
                 background._add(component, sample, is_on_path)
         if is_on_path:
@@ -170,9 +176,9 @@ def _column_totals(part: Observations, n_fixed: int, separation: Separation | No
     return np.r_[weights.sum(), part.design.transpose_matvec(weights)[:n_fixed]]
 
 
-def _sample(frame: ModelFrame, separation: Separation | None) -> Sample:
+def _sample(frame: ModelFrame, separation: Separation | None, least_rows: int) -> Sample:
     inputs = read_inputs(frame.spec, frame.source, frame.kept)
     weights = _finite_weights(frame.design, frame.observations.weights_or_ones(), separation)
     if not weights.all():
         inputs = taken(inputs, inputs, np.flatnonzero(weights))
-    return Sample(inputs, weights[weights > 0] / weights.sum())
+    return Sample(inputs, weights[weights > 0] / weights.sum(), least_rows)

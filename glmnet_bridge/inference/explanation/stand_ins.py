@@ -28,7 +28,7 @@ from glmnet_bridge.inference.explanation.shapley import StandIns, Walkers, cross
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.linalg.grouped import crossed_codes
 
-_LEAST_ROWS = 5  # behind any number or raw label that is kept
+LEAST_ROWS = 5  # behind any number or raw label that a file may hold
 _MOST_RARE = 0.05  # of the rows, whose raw labels may be replaced
 _MOST_BINS = 256
 _PROBES = 24  # values of the other variables, at which a term's averages are matched
@@ -40,16 +40,17 @@ _CENTRING_ROWS = 1_024
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The real rows, whose `weights` add up to 1."""
+    """The real rows, whose `weights` add up to 1. No stand-in has fewer than `least_rows`."""
 
     inputs: Inputs
     weights: Floats
+    least_rows: int
     _ranks: dict[str, Indices] = field(default_factory=dict)
 
     def ranks(self, key: str) -> Indices:
         """Number an input's distinct values from the lowest: a matrix by its first column."""
         if key not in self._ranks:
-            values = _without_rare_labels(key, self.inputs[key])
+            values = _without_rare_labels(key, self)
             values = values.astype(str) if values.dtype == object else values
             self._ranks[key] = dense_ranks(values if values.ndim == 1 else values[:, 0])
         return self._ranks[key]
@@ -93,7 +94,7 @@ def _mean_products(keys: Sequence[str], sample: Sample) -> StandIns | None:
     if not numeric or any(sample.inputs[key].ndim > 1 for key in numeric[1:]):
         return None
     cells = _cells(sample, [key for key in keys if key not in numeric])
-    if np.bincount(cells).min() < _LEAST_ROWS:
+    if np.bincount(cells).min() < sample.least_rows:
         return None
 
     carrier, *others = numeric
@@ -110,19 +111,19 @@ def with_small_cells_pooled(component: Component, sample: Sample) -> Sample:
 
     Totals are unchanged, so a small cell's numbers cannot be found by subtraction either.
     """
-    keys = [key for key in component.keys_of(component.variables) if key in sample.inputs]
+    keys = component.keys_of(component.variables)
     numeric = [key for key in keys if sample.inputs[key].dtype.kind == "f"]
     cells = _cells(sample, [key for key in keys if key not in numeric])
     sizes = np.bincount(cells)
-    is_small = sizes[cells] < _LEAST_ROWS
-    if not (numeric and is_small.any()):
+    is_small = sizes[cells] < sample.least_rows
+    if not (component.is_multilinear and numeric and is_small.any()):
         return sample
     is_pooled = is_small | (cells == sizes.argmax())
     inputs = dict(sample.inputs)
     for key in numeric:
         inputs[key] = inputs[key].copy()
         inputs[key][is_pooled] = np.average(inputs[key][is_pooled], 0, sample.weights[is_pooled])
-    return Sample(inputs, sample.weights)
+    return Sample(inputs, sample.weights, sample.least_rows)
 
 
 def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
@@ -176,14 +177,15 @@ def _binned(
     Return the bins, and the mean score of the first variable in each.
     """
     keys = component.keys_of(variables)
-    inputs = {key: _without_rare_labels(key, sample.inputs[key]) for key in keys}
+    inputs = {key: _without_rare_labels(key, sample) for key in keys}
     numeric = _numeric_keys(inputs, keys)
     cells = _cells(sample, [key for key in keys if key not in numeric])
 
     split_by = [each for each in variables if set(component.keys_of([each])) & set(numeric)]
     n_pieces = n_bins * np.bincount(cells, sample.weights)[cells]
     for variable in split_by if n_bins > 1 else ():
-        cells = _split(cells, sample.scores(component, variable), n_pieces ** (1 / len(split_by)))
+        scores = sample.scores(component, variable)
+        cells = _split(cells, scores, n_pieces ** (1 / len(split_by)), sample.least_rows)
 
     weights = np.bincount(cells, sample.weights).astype(np.float64)
     members = _members(cells)
@@ -193,12 +195,12 @@ def _binned(
 
     def means(values: Array) -> Floats:
         by_cell = _totals(cells, shares, values)
-        by_cell[sizes < _LEAST_ROWS] = sample.weights @ values
+        by_cell[sizes < sample.least_rows] = sample.weights @ values
         return by_cell
 
     binned = {key: means(inputs[key]) if key in numeric else inputs[key][members] for key in keys}
-    scores = np.bincount(cells, sample.weights * sample.scores(component, variables[0])) / weights
-    return StandIns(binned, weights), scores
+    mean_scores = _totals(cells, sample.weights, sample.scores(component, variables[0])) / weights
+    return StandIns(binned, weights), mean_scores
 
 
 def _cells(sample: Sample, keys: Sequence[str]) -> Indices:
@@ -233,13 +235,14 @@ def _numeric_keys(inputs: Inputs, keys: Sequence[str]) -> list[str]:
     return [key for key in keys if is_numeric(inputs[key])]
 
 
-def _without_rare_labels(key: str, values: Array) -> Array:
+def _without_rare_labels(key: str, sample: Sample) -> Array:
     """Replace raw labels that could name a person by the commonest label."""
+    values = sample.inputs[key]
     if values.dtype != object:
         return values
     codes, labels = pd.factorize(values)
     counts = np.bincount(codes)
-    is_rare = counts[codes] < _LEAST_ROWS
+    is_rare = counts[codes] < sample.least_rows
     if is_rare.mean() > _MOST_RARE:
         raise DataError(
             f"A term computes with {key.removeprefix(raw_key(''))!r} and another variable, but its "
@@ -249,11 +252,11 @@ def _without_rare_labels(key: str, values: Array) -> Array:
     return labels[np.where(is_rare, counts.argmax(), codes)]
 
 
-def _split(cells: Indices, scores: Indices, n_pieces: Array) -> Indices:
+def _split(cells: Indices, scores: Indices, n_pieces: Array, least_rows: int) -> Indices:
     """Cut each cell into runs of equally many rows, by their scores. `n_pieces` is given by row."""
     sizes = np.bincount(cells)
     places = _ranks(cells * len(cells) + scores) - (np.cumsum(sizes) - sizes)[cells]
-    counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // _LEAST_ROWS), 1)
+    counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // least_rows), 1)
     pieces = places * counts.astype(np.int64) // sizes[cells]
     return crossed_codes(cells, pieces)
 
