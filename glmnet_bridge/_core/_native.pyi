@@ -347,8 +347,11 @@ class Likelihood:
         row_scores: Floats | None = None,
     ) -> float: ...
 
+class Softmax:
+    def __init__(self, n_classes: int, held: int) -> None: ...
+
 def fit_small(
-    model: Likelihood | Link,
+    model: Likelihood | Link | Softmax,
     curvature: int,
     design: Design,
     picks: Indices,

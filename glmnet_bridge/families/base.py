@@ -68,7 +68,9 @@ class Restated(NamedTuple):
 
     def with_lost(self, params: Floats) -> Floats:
         """Return the values, but infinite or NaN where they rest on `params` that are."""
-        lost = np.flatnonzero(~np.isfinite(params))
+        lost = ~np.isfinite(params)
+        if not lost.any():
+            return self.values.copy()
         slopes = self.jacobian[:, lost]
         with np.errstate(invalid="ignore"):
             return self.values + np.where(slopes == 0, 0.0, slopes * params[lost]).sum(axis=1)

@@ -1,4 +1,4 @@
-"""A small GLM or ordinal model in one call of the core, where Python would take most of the time.
+"""A small GLM, ordinal or multinomial model in one call of the core, to spare Python's time.
 
 The core does just what `problem.py`, `start.py` and `solve.py` do when all goes well. It centres
 the columns, checks that they are well conditioned, chooses a cold start, takes full Newton steps
@@ -43,18 +43,20 @@ def solve_small(
     model = _compiled(data, family)
     if model is None or not _takes_plain_steps(family, control):
         return None
-    size = data.design.n_columns
-    n_first = size + 1 - len(family.predictors)  # the later columns are those of the log gaps
-    first = data.design if n_first == size else data.design.owned_by(0)
-    if first.n_columns != n_first or first.slots.n_slots > _MOST_COLUMNS:
+    design = data.design
+    first = design if design.owners is None else design.owned_by(0)
+    n_sets = len(family.free_predictors) if family.has_reference_class else 1
+    if n_sets * first.slots.n_slots > _MOST_COLUMNS:
         return None
+    size = n_sets * design.n_columns
     totals = Totals.of(data, family)
     weighted_target = None
     if start is None:
-        null_eta = family.starting_eta(totals)
+        null_eta = family.starting_eta(totals)[family.free_predictors]
         start = np.zeros(size)
+        # The later intercepts are those of the other classes, or else the log gaps.
+        start[first.n_columns :: 1 if n_sets == 1 else first.n_columns] = null_eta[1:]
         start[0] = null_eta[0] - offset_total(data) / totals.weight
-        start[n_first:] = null_eta[1:]
         if (mean := mean_for_regression(family, totals)) is not None:
             target = starting_targets(data, family, mean, null_eta)[0]
             weighted_target = data.weights_or_ones() * target
@@ -85,9 +87,10 @@ def solve_small(
     gram, information, inverse = matrices
     history = (Iteration(*records[0], math.nan), *(Iteration(*each, 1.0) for each in records[1:]))
     evaluation = Evaluation(history[-1].deviance, score, DenseInformation(information))
-    basis = Basis.shifted(shift, intercept)
+    own = slice(design.n_columns)
+    basis = Basis.shifted(shift[own], intercept)
     return Solved(
-        problem=Problem(data.rebased(basis), basis, DenseInformation(gram)),
+        problem=Problem(data.rebased(basis), basis, DenseInformation(gram[own, own])),
         solution=Solution(params, evaluation, Status.CONVERGED, history, control.curvature),
         dispersion=dispersion.at(evaluation.deviance),
         information=evaluation.matrix,
@@ -95,17 +98,26 @@ def solve_small(
     )
 
 
-def _compiled(rows: Observations, family: Family) -> native.Likelihood | native.Link | None:
+def _compiled(
+    rows: Observations, family: Family
+) -> native.Likelihood | native.Link | native.Softmax | None:
     """Return the core's twin of the family, which for an ordinal model is its link."""
     likelihood = family.joint_likelihood
     owners = rows.design.owners
+    n_predictors = len(family.predictors)
     if isinstance(likelihood, ThresholdRows):
-        if len(family.predictors) == 1:
+        if n_predictors == 1:
             return likelihood.link
-        has_gaps_last = owners is not None and (owners[1:] >= owners[:-1]).all()
+        last_owners = [] if owners is None else owners[-n_predictors:].tolist()
+        has_gaps_last = last_owners == list(range(n_predictors))
         return likelihood.link if has_gaps_last and likelihood.takes_compact(rows) else None
     loss = likelihood.row_loss
-    return None if loss is None or owners is not None else loss.compiled
+    if loss is None or owners is not None:
+        return None
+    if family.has_reference_class and rows.offset is None:
+        assert family.held_predictor is not None
+        return native.Softmax(n_predictors, family.held_predictor)
+    return loss.compiled
 
 
 def _is_small(rows: Observations) -> bool:

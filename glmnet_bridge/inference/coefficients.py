@@ -80,7 +80,8 @@ class Coefficients:
         return self.estimate.basis.to_working_rows(self._widened(rows))
 
     def params(self) -> Floats:
-        return shown_params(self.estimate, self.shown, self.family)
+        params = self.estimate.params()[self.shown]
+        return params if self._restated is None else self._restated.with_lost(params)
 
     def matrix(self) -> Floats:
         matrix, *others = map(self._shown_matrix, candidates(self.covariance))

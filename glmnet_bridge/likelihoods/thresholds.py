@@ -109,6 +109,11 @@ class Intervals(JointCurvature):
         """C, with the shape (rows, 2, 2)."""
         return self._second.T[:, [[0, 1], [1, 2]]]
 
+    def of_other_rows(self, first: Floats, response: Response) -> "Intervals":
+        """Return the deviances and scores under the same thresholds, given the rows' `first` η."""
+        eta = np.concatenate([first, self._eta[self._n_rows :]])
+        return Intervals(self._link, eta, response, order=1)
+
     def moved(self, move: Floats) -> tuple[Floats, Floats]:
         """Return J times a `move` of the linear predictors: the changes in each row's a and w."""
         of_widths = np.zeros(self._n_classes)

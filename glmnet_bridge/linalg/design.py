@@ -163,17 +163,9 @@ class Design:
         """Return the working columns that enter some linear predictors, as a plain design."""
         assert self.owners is not None
         if predictors not in self._designs_by_owner:
-            columns = np.flatnonzero(np.isin(self.owners, predictors))
-            selected = self.select(columns)
-            self._designs_by_owner[predictors] = Design(
-                self.n_rows,
-                len(columns),
-                selected.dense,
-                selected.coded,
-                rows=selected.rows,
-                basis=self.basis and self.basis.among(columns),
-                splines=selected.splines,
-            )
+            columns = (self.owners[:, None] == predictors).nonzero()[0]
+            basis = self.basis and self.basis.among(columns)
+            self._designs_by_owner[predictors] = self._of_columns(columns, basis, owners=None)
         return self._designs_by_owner[predictors]
 
     def beside(
@@ -266,6 +258,12 @@ class Design:
 
     def select(self, columns: Indices) -> "Design":
         """Return some of the design's own columns, in the order given, with factors still coded."""
+        owners = None if self.owners is None else self.owners[columns]
+        return self._of_columns(columns, None, owners)
+
+    def _of_columns(
+        self, columns: Indices, basis: Basis | None, owners: Indices | None
+    ) -> "Design":
         new_position = np.full(self._n_original_columns, -1)
         new_position[columns] = np.arange(len(columns))
         dense = [
@@ -289,8 +287,7 @@ class Design:
             for block in self.splines
             if len(kept := np.flatnonzero(new_position[block.positions] >= 0))
         ]
-        owners = None if self.owners is None else self.owners[columns]
-        return Design(self.n_rows, len(columns), dense, coded, self.rows, None, splines, owners)
+        return Design(self.n_rows, len(columns), dense, coded, self.rows, basis, splines, owners)
 
     def used(self, values: Array) -> Array:
         """Return one of the blocks' arrays on the design's own rows."""

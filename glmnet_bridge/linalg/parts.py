@@ -22,6 +22,7 @@ from itertools import combinations
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge.linalg.blocks import pieces_of
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.threads import for_each, row_chunks, sum_over
 
@@ -214,9 +215,9 @@ class CompactParts:
         """Say whether the design has later linear predictors, and each is just an intercept."""
         if design.owners is None:
             return False
-        later = np.flatnonzero(design.owners).tolist()
-        ones = {column.position for column in design.dense if column.values is None}
-        return ones.issuperset(later) and 0 < len(later) == len(set(design.owners[later].tolist()))
+        later = {position: k for position, k in enumerate(design.owners.tolist()) if k}
+        ones = {piece.position for piece in pieces_of(design.dense) if piece.values is None}
+        return ones.issuperset(later) and 0 < len(later) == len(set(later.values()))
 
     @property
     def has_constants_last(self) -> bool:

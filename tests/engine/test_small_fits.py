@@ -96,3 +96,34 @@ def test_an_ordinal_models_iterates_are_the_general_ones(
     assert_allclose(default.history, general.history, rtol=1e-9, atol=1e-9)
     assert_allclose(default.params, general.params, rtol=1e-10)
     assert_allclose(default.cov_params(), general.cov_params(), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"freq_weights": "w", "reference": "b"},
+        {"start_params": [[-0.5, 0.5], [0.1, -0.1], [0, 0]]},
+    ],
+)
+def test_a_multinomials_iterates_are_the_general_ones(monkeypatch, options):
+    default, is_the_cores, general = by_both_routes(
+        monkeypatch, "g ~ x + amount", table(), family="multinomial", **options
+    )
+    assert is_the_cores
+    assert_allclose(default.history, general.history, rtol=1e-9, atol=1e-9)
+    assert_allclose(default.params, general.params, rtol=1e-10)
+    assert_allclose(default.cov_params(), general.cov_params(), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("family", ["ordinal", "multinomial"])
+@pytest.mark.parametrize("terms", ["x + I(2 * x)", "x + I(amount > 4)"])  # aliased, and separated
+def test_a_hard_problem_of_classes_is_left_to_the_general_route(monkeypatch, family, terms):
+    rows = table()
+    rows["grade"] = np.digitize(rows.amount, [0.7, 2])
+    default, is_the_cores, general = by_both_routes(
+        monkeypatch, f"grade ~ {terms}", rows, family=family
+    )
+    assert not is_the_cores
+    assert_allclose(default.params, general.params, rtol=0)

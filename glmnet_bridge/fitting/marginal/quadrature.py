@@ -38,7 +38,7 @@ from glmnet_bridge.fitting.marginal.modes import Modes
 from glmnet_bridge.fitting.marginal.nesting import Nesting
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.thresholds import Intervals
-from glmnet_bridge.linalg.observations import run_starts
+from glmnet_bridge.linalg.observations import Response, run_starts
 from glmnet_bridge.linalg.threads import parallel_map
 
 _CHUNK_ENTRIES = 2**15  # of η at all the nodes, which then stay in cache
@@ -216,11 +216,7 @@ class Nodes:
     def _sum(
         self, leaves: slice, family: Family, deviances: Floats
     ) -> tuple[float, Floats, Floats]:
-        """Return δ for some leaves, the posterior by node and leaf, and scores by node and row.
-
-        The scores have a first axis for the linear predictors, or in an ordinal model for the two
-        numbers on which a row depends (`likelihoods/thresholds.py`).
-        """
+        """Return δ for some leaves, the posterior by node and leaf, and scores by node and row."""
         nesting = self._nesting
         at, starts, of_rows = self._rows_of(leaves)
         rows = nesting.order[at]
@@ -233,18 +229,27 @@ class Nodes:
             eta[nesting.predictors[slot]] += self._times_slope(moves.take(of_rows, 1), slot, at)
 
         response = self._modes.problem.rows.response.take(np.tile(rows, n_nodes))
-        table = eta.ravel() if self._modes.eta.ndim == 1 else eta.reshape(len(eta), -1).T
-        if self._modes.problem.fixed.is_compact:
-            table = np.concatenate([table, self._modes.eta[len(nesting.order) :]])
         with np.errstate(over="ignore", invalid="ignore"):  # a far node may be impossible
-            terms = family.joint_likelihood.evaluate(table, response, Curvature.NONE)
-            deviance_changes = terms.deviance.reshape(n_nodes, -1) - deviances[rows]
+            at_nodes, scores = self._row_terms(family, eta.reshape(len(eta), -1), response)
+            deviance_changes = at_nodes.reshape(n_nodes, -1) - deviances[rows]
         deviance_changes = np.add.reduceat(deviance_changes, starts, axis=1)
         of_prior = steps * (2 * self._centres[leaves].T[:, None] + steps)
         deviance_changes += (of_prior * nesting.shares[leaves].T[:, None]).sum(axis=0)
         excess, posterior = self._quadrature.total(np.fmax(-deviance_changes / 2, -np.inf), leaves)
-        scores = terms.curvature.scores if isinstance(terms.curvature, Intervals) else terms.score.T
         return excess, posterior, scores.reshape(-1, *eta.shape[1:])
+
+    def _row_terms(self, family: Family, eta: Floats, response: Response) -> tuple[Floats, Floats]:
+        """Return the deviances and the scores, given a row of `eta` for each linear predictor.
+
+        An ordinal model has just the first, and scores in a and w (`likelihoods/thresholds.py`).
+        """
+        modes = self._modes
+        if isinstance(modes.curvature, Intervals):
+            intervals = modes.curvature.of_other_rows(eta[0], response)
+            return intervals.deviance, intervals.scores
+        table = eta[0] if modes.eta.ndim == 1 else eta.T
+        terms = family.joint_likelihood.evaluate(table, response, Curvature.NONE)
+        return terms.deviance, terms.score.T
 
     def _means(self, leaves: slice) -> _Means:
         """Average over the nodes. One of zero probability may have a score that is not finite."""

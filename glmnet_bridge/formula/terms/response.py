@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Label
+from glmnet_bridge._typing import Array, Floats, Indices, Label
 from glmnet_bridge.errors import DataError, FormulaError, listed, suggestion
 from glmnet_bridge.formula.data.columns import CODED, DECLARED, Column, recode
 from glmnet_bridge.formula.data.levels import common_order, in_order, warn_of_lookalikes
@@ -113,6 +113,9 @@ class ResponseSpec(NamedTuple):
             other, event = (column.values == value for value in self.classes)
             if np.count_nonzero(other) + np.count_nonzero(event) == rows.n:
                 return event.astype(np.float64), None
+        is_numbered = self.kind == "classes" and is_plain and column.dtype == "integer"
+        if is_numbered and (steps := _steps_from_first(column, self.classes)) is not None:
+            return steps, None
         codes, unseen = recode(column.coded(), self.classes)
         if unseen:
             raise unseen_levels(self.name, unseen, self.classes)
@@ -220,9 +223,24 @@ def _observe_numbers(column: Column) -> Seen:
         distinct = pd.unique(column.exact)[: _MOST_CLASSES + 1]
     elif no_room_between or np.count_nonzero((values == low) | (values == high)) == len(values):
         distinct = np.array([low, high], column.narrow or None)
+    elif column.dtype == "integer" and low >= 0 and high < _MOST_CLASSES:  # quicker than hashing
+        counts = np.bincount(values.astype(np.intp, copy=False))
+        distinct = np.asarray(counts.nonzero()[0], column.narrow or values.dtype)
     else:
         distinct = np.asarray(pd.unique(values)[: _MOST_CLASSES + 1], column.narrow or None)
     return Seen(column.dtype, tuple(as_written(distinct)), (), float(low), float(high))
+
+
+def _steps_from_first(column: Column, classes: tuple[Label, ...]) -> Indices | None:
+    """Code whole numbers without hashing them, if they are all among consecutive `classes`."""
+    first = classes[0]
+    if type(first) is not int or column.gaps is not None or not 0 <= first < _MOST_CLASSES:
+        return None
+    stop = first + len(classes)
+    is_within = first <= column.values.min() and column.values.max() < stop
+    if not is_within or classes != tuple(range(first, stop)):
+        return None
+    return column.values.astype(np.int64) - first
 
 
 def _numbers(part: Factor, rows: Rows, constants: Mapping[str, object]) -> Floats:

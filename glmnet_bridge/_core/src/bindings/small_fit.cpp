@@ -1,4 +1,4 @@
-// The whole fit of a small and well-behaved GLM or ordinal model, in one call. fitting/small.py describes it.
+// The whole fit of a small and well-behaved GLM, ordinal or multinomial model, in one call. fitting/small.py describes it.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
@@ -16,6 +16,13 @@ namespace {
 
 using MaybeVector = std::optional<In<double>>;
 using History = std::vector<std::array<double, 2>>;
+
+// A multinomial model, whose reference class is `held` at zero.
+struct Softmax {
+    Index n_classes, held;
+};
+
+using SmallModel = std::variant<Likelihood, Link, Softmax>;
 
 // A design whose columns are single slots, and whose dense columns can be centred.
 class Columns {
@@ -123,6 +130,73 @@ private:
     Vector eta_, tables_, gram_;
 };
 
+// Evaluates a multinomial model, which has a set of coefficients for each class but the reference.
+// With p the probabilities, a row's score is y - p, and its curvature is diag(p) - pp'.
+class UnorderedClasses {
+public:
+    UnorderedClasses(const Softmax& model, Columns& columns, const double* y, const double* weights, Index n_rows)
+        : held_(model.held), n_sets_(model.n_classes - 1), columns_(columns), y_(y), weights_(weights), n_(n_rows),
+          shares_(n_sets_ * n_), complements_(n_sets_ * n_), scores_(n_), curvatures_(n_),
+          gram_(columns.size * columns.size), unused_(columns.size) {}
+
+    void operator()(Iterate& at) {
+        const Index p = columns_.size, size = n_sets_ * p;
+        for (Index k = 0; k < n_sets_; ++k) columns_.multiply(&at.params[k * p], &shares_[k * n_]);
+        at.deviance = 0;
+        for (Index i = 0; i < n_; ++i) at.deviance += weights_[i] * to_probabilities(i);
+
+        for (Index j = 0; j < n_sets_; ++j)
+            for (Index k = j; k < n_sets_; ++k) {
+                const double *share = &shares_[j * n_], *other = &shares_[k * n_], *complement = &complements_[j * n_];
+                for (Index i = 0; i < n_; ++i) curvatures_[i] = weights_[i] * share[i] * (j == k ? complement[i] : -other[i]);
+                for (Index i = 0; j == k && i < n_; ++i)
+                    scores_[i] = weights_[i] * (y_[i] == class_of(j) ? complement[i] : -share[i]);
+                columns_.normal_equations(j == k ? scores_.data() : nullptr, curvatures_.data(),
+                                          j == k ? &at.score[j * p] : unused_.data(), gram_.data());
+                for (Index row = 0; row < p; ++row) {
+                    std::copy_n(&gram_[row * p], p, &at.information[(j * p + row) * size + k * p]);
+                    std::copy_n(&gram_[row * p], p, &at.information[(k * p + row) * size + j * p]);
+                }
+            }
+    }
+
+private:
+    Index class_of(Index set) const { return set + (set >= held_); }
+
+    // Turns a row's linear predictors into its probabilities, and returns its deviance. All but the
+    // likeliest class are summed, not taken from 1, so that their share survives when it is tiny.
+    double to_probabilities(Index i) {
+        Index likeliest = -1;  // the reference
+        double largest = 0, own = 0;
+        for (Index k = 0; k < n_sets_; ++k) {
+            const double eta = shares_[k * n_ + i];
+            if (y_[i] == class_of(k)) own = eta;
+            if (eta <= largest) continue;
+            largest = eta;
+            likeliest = k;
+        }
+        double others = likeliest < 0 ? 0 : std::exp(-largest);
+        for (Index k = 0; k < n_sets_; ++k) {
+            double& share = shares_[k * n_ + i];
+            share = std::exp(share - largest);
+            if (k != likeliest) others += share;
+        }
+        const double scale = 1 / (1 + others);
+        for (Index k = 0; k < n_sets_; ++k) {
+            double& share = shares_[k * n_ + i];
+            share *= scale;
+            complements_[k * n_ + i] = k == likeliest ? others * scale : 1 - share;
+        }
+        return 2 * (std::log1p(others) + (largest - own));
+    }
+
+    const Index held_, n_sets_;
+    Columns& columns_;
+    const double *y_, *weights_;
+    const Index n_;
+    Vector shares_, complements_, scores_, curvatures_, gram_, unused_;
+};
+
 // As needs_no_change in linalg/conditioning.py: no column is constant, or nearly collinear.
 bool needs_no_change(const double* gram, const Cholesky& factor, const Vector& shift) {
     constexpr double aliased = 1e-12, most_inflation = 1e6;
@@ -141,16 +215,20 @@ bool needs_no_change(const double* gram, const Cholesky& factor, const Vector& s
 // target on X. `vectors` takes the shift, the working coefficients and the score. `matrices` takes
 // the Gram, the information and its inverse. Returns the history, or nothing if it has not arrived.
 //
-// X is the columns of the `picks`. An ordinal model's `start` goes on to its log gaps.
-History fit_small(const Model& model, int curvature, const Design& design, In<Index> picks, In<double> y,
+// X is the columns of the `picks`. An ordinal model's `start` goes on to its log gaps, and a
+// multinomial's to the other classes. Its shift and Gram are the first p entries each way.
+History fit_small(const SmallModel& model, int curvature, const Design& design, In<Index> picks, In<double> y,
                   MaybeVector weights, MaybeVector offset, In<double> start, MaybeVector weighted_target,
                   const std::array<double, 2>& dispersion, double tol, Index limit, Out<double, 2> vectors,
                   Out<double, 3> matrices) {
     const Index n_rows = design.view.n_rows, p = extent(picks), size = extent(start);
     const Link* ordinal_link = std::get_if<Link>(&model);
+    const Softmax* softmax = std::get_if<Softmax>(&model);
+    const Index n_sets = softmax ? softmax->n_classes - 1 : 1;
+    require(n_sets > 0 && !(softmax && (offset || weighted_target)), "a multinomial has no offset or target");
     require(curvature == 2 || (curvature == 1 && !ordinal_link), "Newton's method needs a curvature");
     require(design.view.n_raw == design.view.n_dense, "the design must not be rebased");
-    require(p > 0 && (ordinal_link ? size >= p : size == p), "start needs one value for each column");
+    require(p > 0 && (ordinal_link ? size >= p : size == n_sets * p), "start needs one value for each column");
     require(extent(vectors, 0) == 3 && extent(vectors, 1) == size, "wrong shape");
     require(extent(matrices, 0) == 3 && extent(matrices, 1) == size && extent(matrices, 2) == size, "wrong shape");
     const Response response{per_row(y, n_rows), per_row(weights, n_rows), per_row(offset, n_rows)};
@@ -170,12 +248,16 @@ History fit_small(const Model& model, int curvature, const Design& design, In<In
 
     std::optional<OrderedClasses> ordered;
     if (ordinal_link) ordered.emplace(*ordinal_link, columns, response, n_rows);
+    std::optional<UnorderedClasses> unordered;
+    if (softmax) unordered.emplace(*softmax, columns, response.y, prior, n_rows);
     const auto evaluate = [&](Iterate& at) {
         if (ordered) return (*ordered)(at);
+        if (unordered) return (*unordered)(at);
         columns.evaluate(std::get<Likelihood>(model), static_cast<Curvature>(curvature), response, at);
     };
     here.params.assign(start.data(), start.data() + size);
-    here.params[0] += dot(columns.shift, here.params);
+    for (Index set = 0; set < n_sets; ++set)
+        here.params[set * p] += std::inner_product(columns.shift.begin(), columns.shift.end(), &start(set * p), 0.0);
     evaluate(here);
     if (target) {
         factor.solve(regression.params.data());
@@ -201,6 +283,7 @@ History fit_small(const Model& model, int curvature, const Design& design, In<In
 }  // namespace
 
 void bind_small_fit(nb::module_& module) {
+    nb::class_<Softmax>(module, "Softmax").def(nb::init<Index, Index>(), "n_classes"_a, "held"_a);
     module.def("fit_small", fit_small, "model"_a, "curvature"_a, "design"_a, "picks"_a, "y"_a, "weights"_a.none(),
                "offset"_a.none(), "start"_a, "weighted_target"_a.none(), "dispersion"_a, "tol"_a, "limit"_a,
                "vectors"_a.noconvert(), "matrices"_a.noconvert());
