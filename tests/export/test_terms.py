@@ -51,7 +51,7 @@ TERMS = [
     "day + I(day > '2020-06-01') + band(day, 3) + np.minimum(day - pd.Timestamp('2020-03-01'), 99)",
     "s(x) + s(log(z), k=30) + s(age, period=24) + s(day) + g",
     "s(x, by=g) + g + s(z, by=years) + s(age, shape='increasing') + s(grade)",
-    "s(x, z) + s(x) + s(age, years, by=flag)",
+    "s(x, z) + s(x) + flag + s(age, years, by=flag)",
     "x + offset(log(years)) + offset(z / 10)",
 ]
 

@@ -39,6 +39,7 @@ def test_every_public_kind_of_result_is_saved_here():
         for kind in (getattr(module, name) for name in module.__all__)
         if inspect.isclass(kind) and hasattr(kind, "summary")
     }
+    public.remove(gb.KaplanMeier)  # which is a table of its rows, and predicts nothing
     assert public == set(MODEL.kinds.values()) == {type(fit_of(name)) for name in MAKERS}
     families = (vars(gb.families)[name] for name in gb.families.__all__)
     concrete = {kind for kind in families if inspect.isclass(kind) and not inspect.isabstract(kind)}
