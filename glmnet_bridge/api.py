@@ -102,8 +102,9 @@ def fit(
     reference : optional
         The multinomial's class against which the others are modelled. The default is the first.
     missing : {"drop", "raise", "level"}, default "drop"
-        "level" keeps the rows that lack a predictor. A factor's gaps become the level "(missing)".
-        A number `x` gets its median there, and the model gains the indicator `x_missing`.
+        "level" keeps the rows that lack a predictor. A factor's missing values become the level
+        "(missing)". A numeric predictor `x` gets its median there, and the model gains the
+        indicator `x_missing`.
     absorb : str or list of str, optional
         Groupings whose fixed effects are fitted but not tabulated, such as ``["firm", "year"]`` or
         ``"firm:year"``.
@@ -133,21 +134,22 @@ def fit(
         Satterthwaite's degrees of freedom, as R's clubSandwich. A list of columns' names, such as
         ``["firm", "year"]``, clusters in all those ways at once, by the jackknife.
     use_t : bool, optional
-        With robust errors: take p-values and intervals from t, which is the default for CR2, CR3
-        and surveys. A conventional sandwich of G clusters then has G - 1 degrees of freedom.
-        Otherwise an estimated dispersion gives t on the residual degrees of freedom. In a survey,
-        True gives every subgroup the whole design's degrees of freedom, as ``svyglm`` does.
+        With robust standard errors: take p-values and intervals from t, which is the default for
+        CR2, CR3 and surveys. A conventional sandwich of G clusters then has G - 1 degrees of
+        freedom. Otherwise an estimated dispersion gives t on the residual degrees of freedom. In a
+        survey, True gives every subgroup the whole design's degrees of freedom, as ``svyglm`` does.
         With dispersion coefficients, False gives z tests, as glmmTMB's are.
         With random effects: False gives z tests, and standard errors that are not corrected for
         few groups.
     survey_weights, survey_strata : column name, array or Series, optional
         A survey's sampling weights and strata, with `cluster` as its sampling unit within stratum.
-        Either selects design-based errors and degrees of freedom, as R's ``svyglm``.
+        Either selects design-based standard errors and degrees of freedom, as R's ``svyglm``.
     survey_fpc : column name, array or Series, optional
         How many sampling units the population has in each row's stratum. It gives the finite
         population correction, and without `survey_weights` the weights too.
     subset : column name, array or Series, optional
-        True for the rows to use. A survey keeps its whole design, as a domain's errors need.
+        True for the rows to use. A survey keeps its whole design, which the standard errors of
+        a subgroup need.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
     reml : bool, optional

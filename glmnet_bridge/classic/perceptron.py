@@ -129,8 +129,8 @@ class PerceptronResults(ThresholdResults):
             )
         return (
             f"The perceptron did not converge in {self.n_iter:,} epochs: {wrong}. Either no linear "
-            "boundary separates the classes, when gb.fit is the better tool, or the gap is narrow: "
-            "standardize() the inputs, or raise maxiter."
+            "boundary separates the classes, when gb.fit is the better tool, or the margin is "
+            "narrow: standardize() the inputs, or raise maxiter."
         )
 
 

@@ -97,7 +97,7 @@ class Ordinal(Classes, PartedFamily):
         slopes, thresholds = np.split(np.arange(len(owners)), [len(owners) - len(self.predictors)])
         equation = f"{self.link.name} P({response} <= j) = threshold - linear predictor"
         return [
-            Section(f"Coefficients: a positive one raises {response}", slopes),
+            Section(f"Coefficients: a positive one favours higher classes of {response}", slopes),
             Section(f"Thresholds: {equation}", thresholds, has_ratios=False),
         ]
 

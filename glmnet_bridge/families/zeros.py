@@ -51,8 +51,8 @@ _LEAST_THETA = 1e-40
 _STAND_IN = 0.5
 _PLACES = (0, 2)  # of a law's two parameters among the linear predictors
 _NO_INFLATION = (
-    "the inflation goes to zero, since the {} has zeros enough. The count part is that of the fit "
-    "without zero=, and the zero part has no estimates. Leave zero= out."
+    "the inflation goes to zero, since the {} predicts enough zeros. The count part is that of the "
+    "fit without zero=, and the zero part has no estimates. Leave zero= out."
 )
 _LOGARITHMIC = (
     "theta goes to zero, and the intercept with it, so the positive counts follow a logarithmic "

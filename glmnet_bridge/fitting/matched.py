@@ -127,7 +127,9 @@ def _informative_rows(rows: Observations, name: str) -> tuple[Indices, Indices]:
     _, sizes, events = Sets.of(rows.response.take(order))
     rarer = np.minimum(events, sizes - events)
     if not rarer.any():
-        raise DataError(f"No set of {name} has both an event and a non-event, so none informs.")
+        raise DataError(
+            f"No set of {name} has both an event and a non-event, so none is informative."
+        )
     if (steps := sizes * rarer).max() > _MOST_STEPS:
         raise DataError(
             f"A set of {name} has {sizes[steps.argmax()]:,} rows, too many to condition on: its "

@@ -254,7 +254,7 @@ def _given_effects(training: Training, left_out: LeftOut, family: Family) -> Tra
 
 
 def _with_curves_between_groups(frame: ModelFrame) -> ModelFrame:
-    """Give a smooth to each number that describes groups, or their effects would hide its bends."""
+    """Smooth each group-level numeric predictor, or the groups' effects would hide its curve."""
     spec = frame.spec
     rows = Scenario.of(frame)
     groupings = [level_codes(frame.design, term.start) for term in spec.layout.random]

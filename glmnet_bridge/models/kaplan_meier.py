@@ -62,11 +62,12 @@ def kaplan_meier(
     event : optional
         Which of a status's two values is the event.
     weights : column name, array or Series, optional
-        Sampling weights, such as inverse probabilities of treatment. They give robust errors.
+        Sampling weights, such as inverse probabilities of treatment. They give robust standard
+        errors.
     freq_weights, cluster, survey_weights, survey_strata, survey_fpc, subset, missing
         As for `fit`.
     conf_type : {"log-log", "log"}
-        The scale on which intervals are symmetric. R's default is "log", which covers too seldom
+        The scale on which intervals are symmetric. R's default is "log", whose coverage is too low
         where there have been few events.
 
     Examples
@@ -96,7 +97,8 @@ def kaplan_meier(
     if layout.smooths or layout.random or frame.spec.offsets:
         raise FormulaError(
             "Kaplan-Meier curves are of groups, so they take no smooths, random effects or "
-            "offsets. Write band(x, 3) for a number, pass cluster= for groups, or use gb.fit."
+            "offsets. Write band(x, 3) for a numeric variable, pass cluster= for groups, or use "
+            "gb.fit."
         )
     return KaplanMeier(frame, conf_type)
 
@@ -422,7 +424,7 @@ def _groups(variables: dict[str, pd.Categorical], n_rows: int) -> tuple[Indices,
     if grouped.ngroups > _MOST_GROUPS:
         raise DataError(
             f"The formula makes {grouped.ngroups:,} groups, over the limit of {_MOST_GROUPS}. Cut "
-            "a number into bands, as in band(x, 3), or model it with gb.fit."
+            "a numeric variable into bands, as in band(x, 3), or model it with gb.fit."
         )
     labels = grouped.size().index.to_frame(index=False).astype(object).infer_objects()
     index = pd.MultiIndex.from_frame(labels)

@@ -29,6 +29,7 @@ from glmnet_bridge.models.nesting import (
     adds_overdispersion,
     boundary_pvalues,
     label_of,
+    row_labels,
 )
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.results import Results
@@ -63,7 +64,7 @@ def mixed_anova(fits: Sequence[Results]) -> pd.DataFrame:
             pvalue[at] = _among_few_groups(small, big, statistic[at], df[at]) or pvalue[at]
     n_params = [fit._linear.n_parameters(fit) for fit in comparable]
     columns = {"n_params": n_params, "llf": llfs, "df": df, "statistic": statistic}
-    table = pd.DataFrame(columns, pd.Index([_name_of(fit) for fit in fits], name="model"))
+    table = pd.DataFrame(columns, row_labels(fits, _name_of))
     method = "REML" if comparable[-1]._linear.options.reml else "ML"
     return table.assign(pvalue=pvalue).rename_axis(columns=f"by {method}")
 
@@ -100,7 +101,7 @@ def _with_comparable_likelihoods(fits: Sequence[Results]) -> list[Results]:
     if len(names) > 1 or not all(fit._linear.options.reml for fit in fits):
         if any(map(_has_only_restricted_likelihood, fits)):
             raise ValueError(
-                "Curves beside correlation= have only REML's likelihood, which compares structures "
+                "Smooths with correlation= have only a REML likelihood, which compares structures "
                 "of correlation under one formula. To test terms, pass test='wald'."
             )
         fits = [_refit(fit, reml=False) if fit._linear.options.reml else fit for fit in fits]

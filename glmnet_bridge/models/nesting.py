@@ -1,6 +1,6 @@
 """Whether one fit is a special case of another, and whether it lies on that one's boundary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -65,6 +65,26 @@ def label_of(fit: Results) -> str:
         if predictor.name == DISPERSION and predictor.text != "~ 1":
             label += f", {DISPERSION} {predictor.text}"
     return label
+
+
+def row_labels(fits: Sequence[Results], label: Callable[[Results], str] = label_of) -> pd.Index:
+    """Label the rows of a table of fits, adding whatever tells apart those of one formula."""
+    labels = [label(fit) for fit in fits]
+    for describe in (_family_label, _parts_label):
+        details = [describe(fit) for fit in fits]
+        if len(set(zip(labels, details, strict=True))) > len(set(labels)):
+            labels = [", ".join(filter(None, pair)) for pair in zip(labels, details, strict=True)]
+    return pd.Index(labels, name="model")
+
+
+def _family_label(fit: Results) -> str:
+    return fit._linear.options.family.display_name
+
+
+def _parts_label(fit: Results) -> str:
+    """Give the formulas of ``zero=``, ``hurdle=`` and ``dispersion=``."""
+    parts = (part for part in fit._spec.layout.further if part.text is not None)
+    return ", ".join(f"{part.name} {part.text}" for part in parts)
 
 
 def require_nested(small: Results, big: Results) -> None:

@@ -140,7 +140,7 @@ class IteratedGLM:
             `cluster`, the default is "CR3", with t on one less than the number of clusters.
         penalty : float or "auto"
             What multiplies the sum of squared weights, on scaled inputs, before it is added to the
-            deviance over the GLM's dispersion. The direct path and the intercept are spared.
+            deviance over the GLM's dispersion. The direct path and the intercept are not penalised.
         seed : int
             Fixes the random starts, folds and batches.
         restarts : int, optional
@@ -196,6 +196,6 @@ def _refuse_with_auto(**given: bool) -> None:
 def _refuse_falling_activation(activation: str) -> None:
     if activation in NOT_MONOTONE:
         raise ValueError(
-            f"monotone= needs an activation that never falls, and {activation!r} does. Pass "
+            f"monotone= needs an activation that never decreases, and {activation!r} does. Pass "
             "'tanh', 'logistic', 'relu' or 'softplus'."
         )

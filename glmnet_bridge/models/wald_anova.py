@@ -10,7 +10,13 @@ from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import described
 from glmnet_bridge.inference.tests.anova import nesting_constraints
 from glmnet_bridge.inference.tests.hypotheses import JointTest
-from glmnet_bridge.models.nesting import adds_dispersion, frees_shape, label_of, require_nested
+from glmnet_bridge.models.nesting import (
+    adds_dispersion,
+    frees_shape,
+    label_of,
+    require_nested,
+    row_labels,
+)
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.results.results import Results, has_feature
 from glmnet_bridge.supported.features import Feature
@@ -22,7 +28,7 @@ def wald_anova(fits: Sequence[Results | PooledResults], data: TableLike | None) 
     tests = [_test(small, big, tester) for (_, small), (tester, big) in pairwise(pairs)]
     columns = ["df", "df_denom", "statistic", "pvalue"]
     rows = [[getattr(test, each, np.nan) for each in columns] for test in (None, *tests)]
-    index = pd.Index([label_of(fit) for _, fit in pairs], name="model")
+    index = row_labels([fit for _, fit in pairs])
     table = pd.DataFrame(rows, index, columns, dtype=np.float64)
     table.insert(0, "df_resid", [fit.df_resid for _, fit in pairs])
     return table if np.isfinite(table["df_denom"]).any() else table.drop(columns="df_denom")

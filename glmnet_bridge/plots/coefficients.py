@@ -47,7 +47,7 @@ def forest(
     """Draw coefficients with their intervals: as odds or rate ratios, where the link gives those.
 
     An aliased coefficient is named as such, and a separated one is an arrow at the edge. A
-    penalised fit has no intervals. The coefficients of a spline or a polynomial are no ratios, and
+    penalised fit has no intervals. The coefficients of a spline or a polynomial are not ratios, and
     are shaded.
 
     Parameters

@@ -130,7 +130,7 @@ def _lambda_axis(ax: Axes, result: PathResults) -> None:
     counts = ax.secondary_xaxis("top")
     counts.set_xticks(lambdas[at], [f"{df:,}" for df in result.table["df"].iloc[at]])
     counts.minorticks_off()
-    counts.set_xlabel("Coefficients that are not zero")
+    counts.set_xlabel("Nonzero coefficients")
 
 
 def _choices(axes: Iterable[Axes], result: PathResults) -> list[tuple[Artist, str]]:

@@ -38,8 +38,8 @@ def calibration(
     The curve is a spline, with a pointwise 95% band that allows for clusters. It is left out if
     there are very few events or distinct predictions. A histogram of the predictions lies below.
 
-    Rows are binned by their predictions without any offset or exposure, which would pass for
-    skill. Under the log link the points are then rates, for one unit of exposure.
+    Rows are binned by their predictions without any offset or exposure, which would inflate the
+    apparent accuracy. Under the log link the points are then rates, for one unit of exposure.
 
     Parameters
     ----------
@@ -110,7 +110,7 @@ def roc(
     ----------
     fits : results, dict of results, or Comparison
         Models of two or more classes, those of `gb.classic` included. Of several classes, each is
-        held against the rest. A comparison's curve pools the folds, while its area, as in its
+        compared with the rest. A comparison's curve pools the folds, while its area, as in its
         table, counts only pairs within a fold.
         A dict may also hold products, predicted means and scikit-learn estimators, as in
         `glmnet_bridge.compare` with `data` as its test rows.

@@ -28,7 +28,7 @@ _LOSSES = {
 def convergence(
     fits: canvas.Fits[_Solved], *, which: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw how fast solvers close on the optimum, on a log scale.
+    """Draw how fast solvers approach the optimum, on a log scale.
 
     Parameters
     ----------

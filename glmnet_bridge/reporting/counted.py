@@ -27,7 +27,9 @@ def what_is_counted(fit: Reportable) -> Counted:
     is_pooled_count = _is_count(spec, first.family) and ratio_name(fit) != "Risk ratio"
     has_weights = "weights" in spec.arguments and not spec.is_survey
     if has_trials or is_pooled_count or has_weights or _has_periods(spec) or _has_repeats(spec):
-        return Counted("Rows", f"Rows are those of the data{repeats}, and need not be people.")
+        return Counted(
+            "Rows", f"Rows are those of the data{repeats}, and a row need not be one person."
+        )
     return Counted("N", f"N counts rows{repeats}." if repeats else "")
 
 

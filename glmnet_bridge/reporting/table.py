@@ -70,7 +70,7 @@ def table(
     levels : dict, optional
         What to call levels, as in ``{"sex": {"f": "Female"}}``.
     units : dict, optional
-        Give some numbers' estimates for so many units, as in ``{"age": 10}``.
+        Give numeric predictors' estimates per so many units, as in ``{"age": 10}``.
     variables : list of str, optional
         Show only the terms of these columns. A note names the rest.
     alpha : float

@@ -117,7 +117,7 @@ def check_words(units: Units, levels: Levels, specs: list[DesignSpec]) -> None:
         check_positive(f"units[{name!r}]", unit)
         if name not in known:
             raise ValueError(
-                f"units= has {name!r}, but the numbers that have one slope are "
+                f"units= has {name!r}, but the numeric predictors that have one slope are "
                 f"{listed(known) or 'none'}.{suggestion(name, known)}"
             )
     coded = {name for f in factors if f.levels for name in f.expression.columns}

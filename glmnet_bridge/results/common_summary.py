@@ -15,7 +15,7 @@ _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
 _NOTABLE_IMBALANCE = 0.005
 _KL_AT_FITTED_DISPERSION = (
     "The dispersion was fitted to the same rows, so a better fit need not have a lower deviance. "
-    "To weigh fits, use compare()."
+    "To compare fits, use compare()."
 )
 
 
@@ -102,7 +102,10 @@ def deviance_notes(fit: FittedModel) -> list[str]:
     kl = fit._goodness.kl
     is_at_dispersion = fit.family.has_divergence_at_dispersion
     if not (fit.family.has_saturated_model or is_at_dispersion):
-        return ["The deviance is minus twice the log-likelihood, so can be negative."]
+        # A density can exceed 1, but a probability cannot.
+        is_discrete = fit.family.models_counts or fit.family.response_kind == "binomial"
+        sign = "" if is_discrete else ", so can be negative"
+        return [f"The deviance is minus twice the log-likelihood{sign}."]
     headers = filter(None, (part.header(fit) for part in fit._others))
     if math.isnan(kl) or any("Deviance" not in header.right for header in headers):
         return []

@@ -33,7 +33,7 @@ from glmnet_bridge.results.parts.smooths import smooth_report
 Fit = TermMembers
 _LEAST_SHARE = 1e-4  # of the network's variance, for a pair to be proposed
 _LEAST_GAIN = 0.01  # of the deviance that the terms so far explain, for a pair to matter
-_FEWEST_VALUES = 4  # for a number to bend
+_FEWEST_VALUES = 4  # for a numeric predictor to get a smooth
 _LARGEST_K = 20
 # The limits on one interaction, for it to be readable.
 _MOST_CURVES = 12

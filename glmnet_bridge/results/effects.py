@@ -69,11 +69,11 @@ class MarginalEffects(Means):
     ) -> pd.DataFrame:
         """Return the average marginal effect of each raw variable on the mean.
 
-        A number's effect is the slope of the mean, through every term that reads it. A factor has
-        a row for each level, such as ``race[black]``: the change from its reference level. Under
-        ``band`` or ``lump``, the levels are those of the summary. A number that is only 0 or 1 gets
-        the change from 0 to 1. One that acts only through conditions, as in ``I(age >= 65)``, has a
-        row for each band of values, such as ``age[65 to 89]``.
+        A numeric predictor's effect is the slope of the mean, through every term that reads it. A
+        factor has a row for each level, such as ``race[black]``: the change from its reference
+        level. Under ``band`` or ``lump``, the levels are those of the summary. A predictor that is
+        only 0 or 1 gets the change from 0 to 1. One that acts only through conditions, as in
+        ``I(age >= 65)``, has a row for each band of values, such as ``age[65 to 89]``.
 
         Parameters
         ----------
@@ -184,7 +184,7 @@ class MarginalEffects(Means):
         variable : str
         values : list, optional
             By default a factor's levels, those of ``band`` or ``lump``, or up to `points` values
-            over a number's training range.
+            over a numeric predictor's training range.
         points : int
         reference : optional
             Compare each average with that at this value, where the band then closes. For a ratio,

@@ -148,9 +148,9 @@ class Results(
     ) -> "Results":
         """Return an additive model of what the network found, fitted to the same rows.
 
-        Its `formula` has lines where lines do, smooths where the response bends, the pairs that
-        interact, and no variable that does nothing. Its `share` is the part of the network's gain
-        over the GLM that it keeps on held-out rows, for which all three are fitted again. Any
+        Its `formula` has linear terms where those suffice, smooths for nonlinear effects, the pairs
+        that interact, and no variable that does nothing. Its `share` is the part of the network's
+        gain over the GLM that it keeps on held-out rows, for which all three are fitted again. Any
         ``monotone=`` constraints are kept, as the shapes of smooths.
 
         Parameters

@@ -94,7 +94,8 @@ _AS_FACTORS = (
     "{first} cannot be combined with absorb=. Write the groupings in the formula, as C(g)."
 )
 _SETS_AS_CLUSTERS = (
-    "cannot be combined with {second}. Leave it out. For robust errors, pass the sets as cluster=."
+    "cannot be combined with {second}. Leave it out. For robust standard errors, pass the sets as "
+    "cluster=."
 )
 _FINITE_ALREADY = "penalty keeps its estimates finite already, so leave firth= out."
 _MODELS_CORRELATION = (
@@ -271,7 +272,7 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(
         Feature.ELASTIC_NET,
         Feature.NETWORK,
-        "A path is of linear models. A network chooses its own penalty: use gb.fit.",
+        "A path fits only linear models. A network chooses its own penalty: use gb.fit.",
         TypeError,
     ),
     *_without_penalised_terms(Feature.ELASTIC_NET, "A path"),
@@ -298,8 +299,8 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(
         Feature.ENSEMBLE,
         Feature.SEVERAL_CLUSTERINGS,
-        "hidden='auto' takes its errors from folds, which can keep only one clustering whole. "
-        "Pass one column as cluster=, or give the hidden units, as in hidden=8.",
+        "hidden='auto' takes its standard errors from folds, which can keep only one clustering "
+        "whole. Pass one column as cluster=, or give the hidden units, as in hidden=8.",
     ),
     _never(
         Feature.NETWORK,
@@ -311,7 +312,7 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(
         Feature.RANDOM_EFFECTS,
         Feature.MATCHED_SETS,
-        "A network is trained on the random effects that each row's neighbours imply, which needs "
+        "A network is trained on leave-one-out estimates of the random effects, which needs "
         "independent rows, and those of {second} are not. Leave out {first}, or use s(x) in place "
         "of hidden=.",
         FormulaError,
@@ -357,8 +358,8 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(
         Feature.RANDOM_EFFECTS,
         Feature.ROW_SANDWICH,
-        "{first} makes rows dependent, and {second} takes them as independent. For robust errors, "
-        "pass the groups as cluster=.",
+        "{first} makes rows dependent, and {second} takes them as independent. For robust standard "
+        "errors, pass the groups as cluster=.",
     ),
     _never(Feature.RANDOM_EFFECTS, Feature.SURVEY, _MODELS_CORRELATION),
     _never(Feature.RANDOM_EFFECTS, Feature.ROBUST_NETWORK, _MODELS_CORRELATION),
@@ -370,13 +371,13 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(
         Feature.RANDOM_EFFECTS,
         Feature.ROBUST,
-        "The frailty {first} already models how rows are correlated, and has no robust errors. "
-        "Leave out {second}, or else the frailty.",
+        "The frailty {first} already models how rows are correlated, and has no robust standard "
+        "errors. Leave out {second}, or else the frailty.",
     )._replace(only_with=Feature.RISK_SETS),
     _never(
         Feature.RANDOM_EFFECTS,
         Feature.NETWORK,
-        "A network is trained on the random effects that each row's neighbours imply, which needs "
+        "A network is trained on leave-one-out estimates of the random effects, which needs "
         "independent rows, and those of a Cox model are not. Leave out {first}, or use s(x) in "
         "place of hidden=.",
         FormulaError,
@@ -427,8 +428,8 @@ CONFLICTS: tuple[Conflict, ...] = (
     _never(
         Feature.FIRTH,
         Feature.ROBUST,
-        "Robust errors come from residuals, which all but vanish in the rows that firth=True is "
-        "for, so would be far too small. Leave out one or the other.",
+        "Robust standard errors come from residuals, which all but vanish in the rows that "
+        "firth=True is for, so would be far too small. Leave out one or the other.",
     ),
     _never(Feature.FIRTH, Feature.RANDOM_EFFECTS, _ONE_OR_THE_OTHER),
     _never(Feature.FIRTH, Feature.ABSORBED_EFFECTS, _AS_FACTORS),

@@ -139,7 +139,7 @@ REFUSALS: tuple[Refusal, ...] = (
     _only_with(
         Feature.DISTILLED,
         "share",
-        "Only a fit from a network's distil() has a share. To weigh two fits, use compare().",
+        "Only a fit from a network's distil() has a share. To compare two fits, use compare().",
     ),
     # What belongs to one kind of response
     _only_with(
@@ -191,7 +191,7 @@ REFUSALS: tuple[Refusal, ...] = (
         Feature.TIME_TO_EVENT,
         "resid_response resid_pearson resid_working kl_contributions actual_expected() "
         "relativities()",
-        "That sets each row's response against its mean, and a censored time is no such response. "
+        "That compares each row's response with its mean, and a censored time is no such response. "
         "Use resid_martingale, validate(times=), or plots.calibration(time=).",
     ),
     # Networks
@@ -237,7 +237,7 @@ REFUSALS: tuple[Refusal, ...] = (
         Feature.RANDOM_EFFECTS,
         "distil()",
         "The search for terms does not allow for {term}. See interactions() and effect_curve(), "
-        "and write s(x) where a curve bends.",
+        "and write s(x) where an effect is nonlinear.",
     ),
     # Points on a path
     _not_with(
@@ -282,8 +282,8 @@ REFUSALS: tuple[Refusal, ...] = (
     _not_with(
         Feature.RISK_SETS,
         "means(contrast=None)",
-        "The level of every hazard is held by the baseline. Pass contrast='pairwise' for log "
-        "hazard ratios, or use effects(time=...).",
+        "The baseline hazard absorbs the intercept, so only contrasts are estimable. Pass "
+        "contrast='pairwise' for log hazard ratios, or use effects(time=...).",
     ),
     _not_with(
         Feature.RISK_SETS,
@@ -364,7 +364,7 @@ REFUSALS: tuple[Refusal, ...] = (
     _not_with(
         Feature.NETWORK,
         "scorecard()",
-        "A network is no sum of points. Use explain(), or the scorecard of its "
+        "A network is not a sum of points. Use explain(), or the scorecard of its "
         "distil(max_interactions=0).",
     ),
     *(
@@ -385,8 +385,9 @@ REFUSALS: tuple[Refusal, ...] = (
         _not_with(
             feature,
             "means(contrast=None)",
-            "The level of every mean is held by {term}. Pass contrast='pairwise', with "
-            "which='linear' for classes or a two-part model, or use effect_curve().",
+            "The intercept is absorbed by {term}, so only contrasts are estimable. Pass "
+            "contrast='pairwise', with which='linear' for classes or a two-part model, or use "
+            "effect_curve().",
         )
         for feature in (Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
     ),
@@ -394,7 +395,7 @@ REFUSALS: tuple[Refusal, ...] = (
         _not_with(
             feature,
             "means(contrast=...)",
-            "The level of every mean is held by {term}, and cancels only from contrasts of the "
+            "The intercept is absorbed by {term}, and cancels only from contrasts of the "
             "linear predictor. Add which='linear', or use effects().",
         )
         for feature in (Feature.ABSORBED_EFFECTS, Feature.MATCHED_SETS)
@@ -404,8 +405,8 @@ REFUSALS: tuple[Refusal, ...] = (
         _not_with(
             feature,
             "params_history",
-            "With {term}, the coefficients are solved for within another search, so follow no one "
-            "solver's path. See history, or ask a fit without it.",
+            "With {term}, the coefficients are fitted inside an outer optimisation, so have no "
+            "single path. See history, or ask a fit without it.",
         )
         for feature in (
             Feature.SMOOTHS,
@@ -447,7 +448,8 @@ REFUSALS: tuple[Refusal, ...] = (
     _not_with(
         Feature.SURVEY,
         "overdispersion_test()",
-        "A survey's errors allow for overdispersion, and have no test of it. Use them as they are.",
+        "A survey's standard errors allow for overdispersion, and have no test of it. Use them as "
+        "they are.",
     ),
 )
 

@@ -156,7 +156,7 @@ def test_a_likelihood_ratio_leaves_a_grouping_the_same_approximation_in_both_fit
     assert big.llf < small.llf - 1
     table = gb.anova(small, big)
     assert table["llf"].iloc[1] > table["llf"].iloc[0] - 0.01
-    assert "Quadrature cannot reach (1 | pair)" in str(big.summary())
+    assert "Quadrature is not applied to (1 | pair)" in str(big.summary())
     with pytest.raises(ValueError, match="those of 'pair' are not"):
         gb.fit(big.formula, rows, quadrature=5)
 
@@ -170,7 +170,7 @@ def test_crossed_effects_that_are_hardly_determined_keep_laplaces_approximation(
         gb.fit("y ~ x + (1 | pair) + (1 | rater)", rows, quadrature=n) for n in (None, 1)
     )
     assert_allclose(fit.params, laplace.params, rtol=1e-6)
-    assert "Quadrature cannot reach (1 | pair)" in str(fit.summary())
+    assert "Quadrature is not applied to (1 | pair)" in str(fit.summary())
 
 
 def test_a_search_passes_where_a_two_part_models_information_is_not_positive():

@@ -83,7 +83,7 @@ def test_strata_effects_leave_two_units_no_test_of_what_sets_them_apart(spread, 
     table = remote_survey(0)
     table["treated"] = table["unit"] % 2
     table["people"] += spread * np.sin(table["unit"])
-    with pytest.warns(gb.DataWarning, match="treated.*no spread"):
+    with pytest.warns(gb.DataWarning, match="treated.*no variation"):
         fit = gb.fit("y ~ treated + x", table, family="gaussian", absorb="stratum", **DESIGN)
     fit.save(tmp_path / "fit.gb")
     for each in (fit, gb.load(tmp_path / "fit.gb")):

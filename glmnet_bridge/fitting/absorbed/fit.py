@@ -381,8 +381,8 @@ class _Start:
             if math.isfinite(deviance):
                 return params, objective.dispersion(float(deviance))
         raise DataError(
-            f"No start gives every row a mean that the {self._family.name} family allows under the "
-            f"{self._family.link.name} link. Check the offset, or choose another link."
+            f"No starting value gives every row a mean that the {self._family.name} family allows "
+            f"under the {self._family.link.name} link. Check the offset, or choose another link."
         )
 
     def _irls_step(self, predictor: GroupedPredictor) -> Floats | None:

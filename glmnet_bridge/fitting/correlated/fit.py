@@ -121,7 +121,8 @@ def _refuse_unsolvable(
     if (np.asarray(layout.owners)[independent.separated] == 0).any():
         raise DataError(
             f"Separation: some coefficients of the mean have no finite estimate, so {call} has no "
-            f"solution. Merge levels whose responses all lie at one limit, or {way_out}"
+            "solution. Merge levels whose responses all lie at one limit, such as all 0, or "
+            f"{way_out}"
         )
 
 

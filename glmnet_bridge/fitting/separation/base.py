@@ -27,7 +27,7 @@ EDGE_TOLERANCE = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    """A direction in which the likelihood rises for ever, and what it leaves without an estimate.
+    """A direction in which the likelihood has no maximum, and what it leaves without an estimate.
 
     Attributes
     ----------

@@ -195,10 +195,12 @@ def refuse_lonely_units(
     if not len(lonely := np.flatnonzero((strata[:, 1] < 2) & is_sampled)):
         return
     if (column := rows.argument(SURVEY_STRATA.name)) is None:
-        raise DataError("cluster= has only one value, and a survey's errors need at least two.")
+        raise DataError(
+            "cluster= has only one value, and a survey's standard errors need at least two."
+        )
     labels = pd.unique(np.asarray(column.take(lonely).to_pandas())).tolist()
     raise DataError(
-        f"These of {SURVEY_STRATA.name}= have only one sampling unit, so their variance is "
+        f"These strata of {SURVEY_STRATA.name}= have only one sampling unit, so their variance is "
         f"unknown: {listed(labels)}. Merge each with a similar stratum, which errs on the side of "
         "caution. If rows were removed to study a subgroup, pass the whole table and subset=."
     )

@@ -117,7 +117,7 @@ def learn_fills(plan: Plan, names: list[str], rows: Rows) -> dict[str, Fill]:
         if (is_missing := column.missing()) is None:
             continue
         if is_missing.all() or column.values.ndim > 1:
-            what = "missing in every row" if is_missing.all() else "a matrix with gaps"
+            what = "missing in every row" if is_missing.all() else "a matrix with missing values"
             raise DataError(f"{name!r} is {what}, so cannot be filled. Leave it out.")
         if _has_own_levels(plan, expressions_using[name], column):
             fills[name] = Fill(MISSING)
@@ -164,8 +164,8 @@ def refuse_taken_names(fills: Mapping[str, Fill], table: Table, offered: tuple[s
     for name, fill in fills.items():
         if fill.indicator in table and name not in offered:
             raise DataError(
-                f"missing='level' marks the gaps in {name!r} with a column {fill.indicator!r}, but "
-                "the data have one of that name. Rename it."
+                f"missing='level' marks the missing values in {name!r} with a column "
+                f"{fill.indicator!r}, but the data have one of that name. Rename it."
             )
 
 

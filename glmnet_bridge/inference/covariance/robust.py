@@ -118,7 +118,10 @@ class Sandwich(NamedTuple):
             ]
         notes = []
         if self.n_ways > 1:
-            notes.append(f"Rows are clustered in {self.n_ways} ways. The count is of the fewest.")
+            notes.append(
+                f"Rows are clustered in {self.n_ways} ways. No. Clusters is the smallest of their "
+                "counts."
+            )
         if cov_type not in CLUSTER_POWERS and _TOO_FEW_CLUSTERS <= count < _FEW_CLUSTERS:
             notes.append(
                 f"With only {count} clusters, these conventional tests reject too often. Leave "
@@ -146,7 +149,9 @@ def resolve_cov_type(cov_type: str | None, spec: DesignSpec) -> str:
     clustered = has_subjects or "cluster" in spec.arguments
     if spec.is_survey:
         if cov_type is not None:
-            raise ValueError("A survey's errors follow from its design. Leave cov_type= out.")
+            raise ValueError(
+                "A survey's standard errors follow from its design. Leave cov_type= out."
+            )
         return "survey"
     if cov_type is None:
         if not clustered:
@@ -215,7 +220,9 @@ def counted(data: Dataset, bread: Covariance, cov_type: str) -> Sandwich:
     if cov_type == "survey":
         return Sandwich(bread, counts[0], n_strata=_count_groups(data, _strata)[0])
     if min(counts) < 2:
-        raise DataError("cluster= has only one value, and robust errors need at least two.")
+        raise DataError(
+            "cluster= has only one value, and robust standard errors need at least two."
+        )
     return Sandwich(bread, min(counts), n_ways=len(counts))
 
 

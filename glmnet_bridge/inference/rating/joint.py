@@ -49,7 +49,9 @@ def common_factors(
 ) -> tuple[list[RatingFactor], list[RatingFactor]]:
     """Return each model's rating factors, with the same levels and base for those they share."""
     if not isinstance(at, Mapping | None):
-        raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
+        raise TypeError(
+            "at must map numeric predictors to lists of values, as in {'age': [20, 40]}."
+        )
     parts = frequency, severity
     readers = [readers_by_variable(part.rows) for part in parts]
     shared = [name for name in readers[0] if name in readers[1] and _is_raw(name, parts)]
@@ -160,7 +162,9 @@ class _SharedVariable:
             codes = nearest_points(points, self.column)
             levels = value_labels(points)
         elif grid is not None:
-            raise DataError(f"at= is for numbers, and both models read {self.name!r} as levels.")
+            raise DataError(
+                f"at= is for numeric predictors, and both models read {self.name!r} as levels."
+            )
         else:
             points, codes, levels = self._common_levels()
         values = [self._values(number, points) for number in range(len(self.parts))]

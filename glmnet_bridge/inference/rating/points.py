@@ -164,8 +164,8 @@ def _grid(spec: DesignSpec, key: str, domains: Mapping[str, Domain]) -> Floats:
     variable = spec.inputs[name]
     if others or variable.kind != "numeric" or name not in domains:
         raise FormulaError(
-            f"A scorecard needs levels for {key}, which is not a curve in one number. Cut it into "
-            "bands with band(), or compute it as a column of the data."
+            f"A scorecard needs levels for {key}, which is not a curve in one numeric predictor. "
+            "Cut it into bands with band(), or compute it as a column of the data."
         )
     domain = domains[name].without_values()  # so that a loaded fit has the same grid
     low = domain.low

@@ -48,7 +48,9 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
     if not isinstance(base, Mapping):
         check_choice("base", base, ("largest", "reference"))
     if not isinstance(at, Mapping | None):
-        raise TypeError("at must map numbers to lists of values, as in {'age': [20, 40]}.")
+        raise TypeError(
+            "at must map numeric predictors to lists of values, as in {'age': [20, 40]}."
+        )
     chosen = base if isinstance(base, Mapping) else {}
     grids = dict(at or {})
     missing_by_name = {
@@ -63,7 +65,7 @@ def rating_factors(rows: Scenario, volumes: Floats, base: Base, at: Grids) -> li
     ]
     if grids:
         raise DataError(
-            f"at= is for numbers that the model reads as numbers, and {listed(grids)} is not one."
+            f"at= is for the model's numeric predictors, and {listed(grids)} is not one."
             f"{suggestion(next(iter(grids)), {factor.name for factor in factors} - grids.keys())}"
         )
     factors += _groupings(rows, {factor.name for factor in factors})

@@ -94,7 +94,7 @@ class Tariff(NamedTuple):
         if (count := math.prod(shape)) > _MOST_CELLS:
             raise DataError(
                 f"The table of {self._name(crossing)!r} would have {count:,} rows, over the limit "
-                f"of {_MOST_CELLS:,}. List fewer values of its numbers with at=."
+                f"of {_MOST_CELLS:,}. List fewer values of its numeric predictors with at=."
             )
         cells = dict(zip(crossing, np.indices(shape).reshape(len(shape), count), strict=True))
         logs, margins, is_lost = self._contrasts(cells, count, alpha)
@@ -255,8 +255,8 @@ def _warn_of_lost_levels(parts: Mapping[str, pd.DataFrame]) -> None:
     ]
     if lost:
         warn(
-            f"The data do not settle the relativities of {listed(lost)}, so they have no interval. "
-            "Some level or cell has no claims or no rows, or its terms are aliased. Merge it with "
-            "another before you use the table.",
+            f"The data do not determine the relativities of {listed(lost)}, so they have no "
+            "interval. Some level or cell has no claims or no rows, or its terms are aliased. "
+            "Merge it with another before you use the table.",
             DataWarning,
         )

@@ -209,7 +209,7 @@ def _require_independent(
         if len(dependent_owners((owners == at) | is_residual)):
             raise DataError(
                 f"The variances of {structure.term.call.name} cannot be told from the residual's, "
-                "since too few of its groups' rows inform them. Use a grouping whose levels have "
+                "since its groups have too few rows. Use a grouping whose levels have "
                 "several rows, or fewer slopes."
             )
     if len(involved := dependent_owners(np.ones(len(owners), bool))):

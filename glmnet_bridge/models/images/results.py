@@ -185,7 +185,7 @@ class ImageResults(Savable, RefusesTheRest):
         return pd.Series(figures)
 
     def summary(self) -> Summary:
-        """Return the layers, their shapes and parameter counts, the deviance and the errors."""
+        """Return the layers, their shapes and parameter counts, the deviance and error rates."""
         facts = {
             "Network": self.network,
             "Parameters": self.graph.n_params,

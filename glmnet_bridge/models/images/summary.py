@@ -96,7 +96,9 @@ def notes(coding: LabelCoding, held_out: ImageScore | None, best_epoch: int) -> 
     if held_out is None:
         notes.append("No images were held out; use evaluate() on fresh ones to judge the fit.")
     else:
-        notes.append("The held-out images chose the epoch, so their figures flatter it a little.")
+        notes.append(
+            "The held-out images chose the epoch, so their figures are a little optimistic."
+        )
     if best_epoch == 0:
         notes.append("No epoch improved on the start: these weights are untrained.")
     return notes

@@ -94,7 +94,7 @@ def fit_path(
     n_lambdas : int, default 100
         The most lambdas in the default sequence.
     lambda_min_ratio : float, optional
-        Its last over its first: 0.0001, or 0.01 with more columns than rows.
+        The ratio of its last lambda to its first: 0.0001, or 0.01 with more columns than rows.
     penalty_factor : dict or list, optional
         Multiplies the penalty of terms or coefficients by name, or of each coefficient but the
         intercept in the order of `params`. 0 leaves one unpenalised, and infinity leaves it out.
@@ -108,7 +108,7 @@ def fit_path(
     groups : column name, array or Series, optional
         With a number of folds, keep the rows of each group in one fold.
     seed : int, default 0
-        For dealing rows or groups into folds.
+        Fixes the assignment of rows or groups to folds.
     tol : float, default 1e-10
         Stop at each lambda when a Newton step would lower the objective by less than this share.
     maxiter : int, default 100

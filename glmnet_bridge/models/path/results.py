@@ -152,7 +152,7 @@ class PathResults(FormulaResults, RefusesTheRest):
 
     @property
     def lambda_1se(self) -> float:
-        """The largest lambda whose cross-validated deviance is within one error of the least."""
+        """The largest lambda within one standard error of the least cross-validated deviance."""
         return float(self.lambdas[self._validation("lambda_1se").choose("1se")])
 
     def at(self, lam: float | str, *, data: TableLike | None = None) -> Results:

@@ -82,7 +82,7 @@ def pool(fits: Iterable[Results]) -> "PooledResults":
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PooledResults(PooledPredictions, MarginalEffects, RefusesTheRest):
-    """Estimates whose errors allow for missing values, as `pool` returns them.
+    """Estimates whose standard errors allow for missing values, as `pool` returns them.
 
     Attributes
     ----------

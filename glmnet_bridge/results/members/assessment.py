@@ -66,7 +66,7 @@ class AssessmentMembers(PredictionMembers):
             The number of samples. With `data` they only give the intervals, and 0 skips those.
         by : str, optional
             A column of `data`, such as a period or a segment, for each of whose values to measure
-            the fit. A number or date of very many values is cut into ten bands.
+            the fit. A numeric or date column of very many values is cut into ten bands.
         times : number, timedelta, or list of them, optional
             A time to an event has Harrell's `concordance`. These add measures of the risk by each
             time, such as ``brier[365]``, which are weighted for censoring.
@@ -151,7 +151,8 @@ class AssessmentMembers(PredictionMembers):
         data : table, optional
             Rows with their responses. By default, those of the fit.
         bins : int
-            A number with more values than this is cut into so many bands of about equal exposure.
+            A numeric variable with more values than this is cut into so many bands of about equal
+            exposure.
         alpha : float
             The intervals cover 1 - alpha.
         unseen : {"raise", "nan", "base"}
@@ -193,11 +194,11 @@ class AssessmentMembers(PredictionMembers):
         ----------
         base : {"largest", "reference"} or dict
             Which level of each variable has a relativity of 1: that of most exposure, or the fit's
-            reference level and a number's lowest value. A dict, such as ``{"area": "C", "age":
-            40}``, chooses some, and leaves the others at their largest.
+            reference level and a numeric predictor's lowest value. A dict, such as
+            ``{"area": "C", "age": 40}``, chooses some, and leaves the others at their largest.
         at : dict, optional
-            The values at which to list some numbers. By default a number has all its values if
-            there are at most 100, or else about 20 that span them.
+            The values at which to list some numeric predictors. By default each has all its values
+            if there are at most 100, or else about 20 that span them.
         alpha : float
             The intervals cover 1 - alpha.
         data : table, optional
@@ -207,9 +208,9 @@ class AssessmentMembers(PredictionMembers):
         -------
         DataFrame
             Indexed by variable and level, after the base rate at ``("(base)", "")``: `relativity`,
-            `conf_low`, `conf_high`, and the totals `exposure`, `observed` and `fitted`. A number's
-            rows count towards the nearest value listed. Random intercepts add `credibility`.
-            Penalised fits and absorbed effects have no intervals.
+            `conf_low`, `conf_high`, and the totals `exposure`, `observed` and `fitted`. A numeric
+            predictor's rows count towards the nearest value listed. Random intercepts add
+            `credibility`. Penalised fits and absorbed effects have no intervals.
 
         Examples
         --------

@@ -82,7 +82,7 @@ class PredictionMembers(FittedModel, MarginalEffects):
         an empty cell of an interaction. A group that was not seen has random effects of zero.
 
         With ``strata()``, the mean is a row's chance of being an event among the rows of its set.
-        Each new set is taken to have one event, and "linear" is short of a constant for each set.
+        Each new set is taken to have one event, and "linear" omits a constant for each set.
 
         A Cox model predicts the log of the relative hazard, which is its linear predictor. Only its
         differences between rows of one stratum mean anything. For risks, see `survival`.
@@ -300,8 +300,8 @@ class PredictionMembers(FittedModel, MarginalEffects):
         if absorbed and (len(absorbed) > 1 or self._part(LinearPart).cov_type != "nonrobust"):
             refuse(
                 "get_prediction()",
-                "The errors of single predictions need those of the absorbed effects, which are "
-                "known only for one grouping and no robust errors. Use predict() or "
+                "The standard errors of single predictions need those of the absorbed effects, "
+                "which are known only for one grouping and cov_type='nonrobust'. Use predict() or "
                 "effect_curve().",
             )
 

@@ -115,7 +115,7 @@ class TrainingMembers(FittedModel):
     def tuning(self) -> pd.DataFrame:
         """The held-out deviance under each rule for the penalty. It is empty if none was tried.
 
-        Under "auto" the rows are the kinds of model, and a strength is a sparsity.
+        Under "auto" the rows are the kinds of model, and `strength` is the sparsity penalty.
         """
         candidates = self._network("tuning").estimate.candidates
         columns = ["rule", "strength", "cv_deviance", "std_error"]
@@ -163,7 +163,7 @@ class TrainingMembers(FittedModel):
         progress: bool | None = None,
         data: TableLike | None = None,
     ) -> Self:
-        """Return the same fit, with bootstrap errors in its effects, curves and summary.
+        """Return the same fit, with bootstrap standard errors in its effects, curves and summary.
 
         Each replicate is trained from its own random start on randomly reweighted rows, or
         clusters if the fit has them.

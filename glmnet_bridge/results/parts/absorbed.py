@@ -90,8 +90,8 @@ class AbsorbedPart(Part):
         if self.correction is None:
             return []
         return [
-            f"The coefficients are corrected for the bias that comes of fitting an effect to every "
-            f"{1 / self.correction.share:,.1f} observations."
+            "The coefficients are corrected for the bias from incidental parameters, with one "
+            f"effect for every {1 / self.correction.share:,.1f} observations."
         ]
 
     def _separation_notes(self, fit: FittedModel, estimate: Estimate) -> list[str]:
@@ -107,8 +107,8 @@ class AbsorbedPart(Part):
             return []  # coefficients are infinite too, and the warning about those covers these
         return [
             f"{len(estimate.separated):,} levels of {listed(fit.separated)}, with {n_rows:,} rows, "
-            "have responses that all lie at one limit. They are fitted exactly, and left out of "
-            "the estimate of the coefficients."
+            "have responses that all lie at one limit, such as all 0. They are fitted exactly, and "
+            "left out of the estimate of the coefficients."
         ]
 
 

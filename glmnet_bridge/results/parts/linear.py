@@ -136,8 +136,8 @@ class LinearPart(MainPart):
         if not (is_whole and math.isclose(again.history[0].deviance, history[0].deviance)):
             refuse(
                 "params_history",
-                "Its steps cannot be retraced, as when a barrier has kept the means valid. See "
-                "history for the deviances.",
+                "The solver's steps cannot be repeated, as when a log barrier has kept the means "
+                "in range. See history for the deviances.",
             )
         shown = self.shown_positions(fit)
         values = []
@@ -396,13 +396,14 @@ class LinearPart(MainPart):
         sandwich = self.sandwich(fit)
         family = fit.family
         reference = family.predictors[family.held_predictor or 0]
+        samples_rows = fit._spec.is_survey and "cluster" not in fit._spec.arguments
         return {
             "Reference Class": str(reference) if family.has_reference_class else None,
             "Method": method_name(self.options, fit._find(RandomEffectsPart), family),
             "Converged": self.converged,
-            "No. Iterations": self.n_iter,
+            "No. Iterations": self.n_iter or None,
             "Covariance Type": self.cov_type,
-            "No. Clusters": sandwich.n_clusters if sandwich else None,
+            "No. Clusters": sandwich.n_clusters if sandwich and not samples_rows else None,
             "No. Strata": sandwich.n_strata if sandwich else None,
             "Df Residuals": format_count(fit.df_resid),
             "Df Model": format_count(fit.df_model),

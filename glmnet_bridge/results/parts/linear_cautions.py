@@ -119,7 +119,7 @@ def drift_cautions(limits: Mapping[str, float], family: Family) -> list[Caution]
     ]
     if unexplained := [name for name in limits if name not in explained.names]:
         message = (
-            "Separation: the likelihood rises for ever, so there is no finite estimate or p-value "
+            "Separation: the likelihood has no maximum, so there is no finite estimate or p-value "
             f"for {listed(unexplained, MOST_NAMES, quoted)}. The other coefficients keep their "
             "limiting values. Merge rare levels, or drop the terms concerned."
         )
@@ -143,8 +143,9 @@ def sandwich_cautions(
             messages.append(
                 f"Since one sampling unit alone informs "
                 f"{listed(compress(coefficients.names, has_no_test))}, or the strata's own "
-                "effects leave its units no spread, there is no p-value or interval there. Merge "
-                "that subgroup with another, or leave the strata's effects out of the model."
+                "effects leave no variation between its units, there is no p-value or interval "
+                "there. Merge that subgroup with another, or leave the strata's effects out of the "
+                "model."
             )
     elif isinstance(rule := coefficients.inference.rule, ClusterRule):
         has_no_test = (
@@ -162,7 +163,7 @@ def sandwich_cautions(
             names = listed(compress(coefficients.names, lacks_error))
             messages.append(
                 f"Multiway clustering gives {names} a negative variance, so no standard error. "
-                "That comes of few clusters, or of terms that are constant within them. Cluster "
-                "in one way, or leave cov_type= out."
+                "That happens with few clusters, or with terms that are constant within them. "
+                "Cluster in one way, or leave cov_type= out."
             )
     return [Caution(message, DataWarning) for message in messages]

@@ -83,8 +83,8 @@ def marginal_likelihood_notes(
         group_size = fit.nobs / term.n_levels
         if group_size < _SMALL_GROUPS and term.call.grouping not in variances.by_quadrature:
             notes.append(
-                f"Quadrature cannot reach {term.call.name}. With {group_size:.1f} observations to "
-                "a group, Laplace's approximation can misjudge its variances."
+                f"Quadrature is not applied to {term.call.name}. With {group_size:.1f} "
+                "observations to a group, Laplace's approximation may bias its variances."
             )
     return notes
 

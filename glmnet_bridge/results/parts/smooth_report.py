@@ -64,7 +64,7 @@ class SmoothReport(NamedTuple):
         if self._terms:
             yield (
                 "Smoothness was chosen by REML. An edf (effective degrees of freedom) of 1 is a "
-                "straight line. Each smooth's test is of no effect at all, and not of a line."
+                "straight line. Each smooth's p-value tests for any effect, not for nonlinearity."
             )
         for term, pvalue in zip(self._terms, self.tests.finer, strict=True):
             yield from _knot_notes(term, pvalue)

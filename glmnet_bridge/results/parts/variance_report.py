@@ -150,8 +150,9 @@ class VarianceReport(NamedTuple):
     def notes(self) -> Iterator[str]:
         if singular := list(self.singular()):
             yield (
-                f"Singular fit: {'; '.join(singular)}. That is the best estimate, and no failure "
-                "to converge. The data may be too few to show such variation: try a simpler term."
+                f"Singular fit: {'; '.join(singular)}. That is the best estimate, and not a "
+                "failure to converge. The data may be too few to show such variation: try a "
+                "simpler term."
             )
         if (shares := self.intraclass()).notna().all():
             scale = "" if self.family.is_least_squares else ", on the latent scale"

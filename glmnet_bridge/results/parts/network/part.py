@@ -265,7 +265,7 @@ class NetworkPart(MainPart):
             name = ignored[0] if ignored else SURVEY_STRATA.name
             raise ValueError(
                 f"bootstrap() would ignore {name}= and all but the first of cluster=. The fit's "
-                "own errors allow for those."
+                "own standard errors allow for those."
             )
         options = replace(self.options, progress=progress)
         rows = fitted_rows(fit._rows())
