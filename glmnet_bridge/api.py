@@ -242,4 +242,6 @@ def _refuse_unused(unused: set[str], model_class: type) -> None:
         unused = {"reference"}
     reasons = filter(None, (why_not_taken(name, model_class.__name__) for name in sorted(unused)))
     way_out = next(reasons, "Leave that out.")
+    if model_class is Multinomial and unused <= {"offset", "exposure"}:
+        way_out = "Added to every class, it would cancel. Leave it out, or make it a predictor."
     raise ValueError(f"{subject} would ignore {listed(sorted(unused))}. {way_out}")

@@ -12,7 +12,7 @@ from benchmarks.calibration import Design, Measure, covers, rejects
 POINTS = np.linspace(0.02, 0.98, 25)
 CURVES = {
     "a line": lambda x: x,
-    "a faint bend": lambda x: x + 0.25 * np.sin(2 * np.pi * x),
+    "a faint curve": lambda x: x + 0.25 * np.sin(2 * np.pi * x),
     "a faint ripple": lambda x: 0.25 * np.sin(4 * np.pi * x),
     "a wave": lambda x: np.sin(2 * np.pi * x),
     "a narrow peak": lambda x: 2 * np.exp(-(((x - 0.5) / 0.1) ** 2)),

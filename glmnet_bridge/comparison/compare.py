@@ -201,7 +201,9 @@ def _on_test_rows(
         )
         notes += _events(name, record)
         if is_flattered_by(fit, frames[name]):
-            notes.append(f"{quoted(name)} was fitted to these very rows, so its scores flatter it.")
+            notes.append(
+                f"{quoted(name)} was fitted to these very rows, so its scores are optimistic."
+            )
     clusterings = clusterings_of(groups, frames, test)
     if is_one_cluster(clusterings):
         raise DataError(
@@ -386,7 +388,7 @@ def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str
         name for name, fit in of_formulas.items() if not family.scores_like(family_of(fit))
     ]:
         notes.append(
-            f"The means of {listed(others, quote=quoted)} are scored by the baseline's "
+            f"The predictions of {listed(others, quote=quoted)} are scored by the baseline's "
             f"{family.name} deviance, not their own."
         )
     if family.has_baseline_hazard:
@@ -447,7 +449,7 @@ def _events(name: Label, record: HeldOut) -> list[str]:
     if events["impossible"]:
         notes.append(
             f"{quoted(name)} gave {events['impossible']:,} of the held-out rows an infinite "
-            "deviance. Each is scored as if half a training row had allowed its response."
+            "deviance. Each is scored as if its response had been seen in half a training row."
         )
     if events["unconverged"]:
         notes.append(

@@ -11,7 +11,7 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.spec import DesignSpec
 from glmnet_bridge.formula.terms.factors import Factor
 
-_GLANCE = 20_000  # rows, which nearly always show that a number has many values
+_GLANCE = 20_000  # rows, which nearly always show that a numeric column has many values
 
 
 def quoted(column: str) -> str:

@@ -97,7 +97,8 @@ def cross_validation(result: PathResults, *, ax: Axes | None = None) -> Axes:
     (line,) = ax.plot(table.index, mean.to_numpy(), ".-", color=BLUE, markersize=4)
     band = ax.fill_between(table.index, mean - error, mean + error, color=BLUE, alpha=0.15, lw=0)
     _lambda_axis(ax, result)
-    canvas.legend(ax, [((band, line), "mean ± 1 standard error"), *_choices([ax], result)])
+    entries = [((band, line), "mean ± 1 standard error"), *_choices([ax], result)]
+    canvas.legend(ax, entries, framealpha=1)  # opaque, since the vertical lines may pass behind it
     return canvas.label(ax, "Lambda", "Held-out deviance per row")
 
 

@@ -41,7 +41,7 @@ _MOST_CELLS = 100
 
 
 class FormulaVariable(NamedTuple):
-    """A variable as the formula is to read it: a factor of `n_levels`, or else a number.
+    """A variable as the formula is to read it: a factor of `n_levels`, or else numeric.
 
     `sign` is 1 or -1 if the linear predictor must rise or fall with `text`.
     """

@@ -91,7 +91,7 @@ class _RowPerformance(NamedTuple):
 
     def titled(self, table: pd.DataFrame, title: str) -> pd.DataFrame:
         is_flattered = "auc" in table.index and self.columns[0].exposure is not None
-        return table.rename_axis(columns=title + "; the auc gains from exposure" * is_flattered)
+        return table.rename_axis(columns=title + "; exposure inflates the auc" * is_flattered)
 
     def signal(self, measures: pd.Series, times: Floats | float = 1.0) -> float:
         slope = measures.get("calibration_slope", math.nan)
@@ -171,7 +171,7 @@ def on_new_rows(
     if events["impossible"]:
         warn(
             f"The fit gives {events['impossible']:,} of the rows an infinite deviance, as after "
-            "separation. Each is scored as if half a training row had allowed its response.",
+            "separation. Each is scored as if its response had been seen in half a training row.",
             DataWarning,
         )
     estimates = pd.Series(record.measures())

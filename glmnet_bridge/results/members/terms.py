@@ -68,9 +68,9 @@ class TermMembers(CoefficientMembers):
         ----------
         test : {"lr", "wald"}, optional
             Likelihood-ratio tests refit the model, and are the default. Wald tests use the fit's
-            own covariance, so they are the ones for robust errors. A model with smooths, or with
-            random or absorbed effects, or of a survey, has only those. So does one whose
-            weights or response made robust errors the default.
+            own covariance, so they are the ones for robust standard errors. A model with smooths,
+            or with random or absorbed effects, or of a survey, has only those. So does one whose
+            weights or response made robust standard errors the default.
         type : {2, 3}
             Type II tests a term after all the others that do not contain it. Type III tests it
             averaged, with equal weights, over the levels of the factors that it interacts with,
@@ -168,8 +168,8 @@ class TermMembers(CoefficientMembers):
         DataFrame
             Indexed by pair, strongest first. A test has `statistic`, `df` and `pvalue`, corrected
             for the number of pairs by Holm's method. The statistic is F where the dispersion is
-            estimated and errors are not robust, and otherwise chi-squared. For a survey it is Rao
-            and Scott's F, and for several clusterings their chi-squared.
+            estimated and standard errors are not robust, and otherwise chi-squared. For a survey it
+            is Rao and Scott's F, and for several clusterings their chi-squared.
 
             A network has `strength`: the share of its linear predictor's variance that the pair's
             interaction holds. That describes the network, and is not a test.
@@ -274,7 +274,8 @@ class TermMembers(CoefficientMembers):
         -------
         JointTest
             With `statistic`, `df` and `pvalue`. The statistic is F if the dispersion is estimated
-            or the fit has robust errors, which the test then follows. Otherwise it is chi-squared.
+            or the fit has robust standard errors, which the test then follows. Otherwise it is
+            chi-squared.
 
         Examples
         --------
