@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Functions, Label, Plain
 from glmnet_bridge.errors import DataError, quoted
-from glmnet_bridge.inference.summary import Summary, TextTable, format_number
+from glmnet_bridge.inference.summary import Summary, TextTable, format_estimates, format_number
 from glmnet_bridge.results.savable import Savable
 from glmnet_bridge.results.summary import SummaryHeader
 from glmnet_bridge.storage.schema import (
@@ -158,10 +158,11 @@ class Comparison(Savable):
     def summary(self) -> Summary:
         """Return a summary that prints as text, and renders in a notebook."""
         limits = f"[{self.alpha / 2:g}", f"{1 - self.alpha / 2:g}]"
-        scores = [
-            (str(name), *map(format_number, numbers[: 1 if at == 0 else 4]), *[""] * 3 * (at == 0))
-            for at, (name, *numbers) in enumerate(self.table.itertuples())
-        ]
+        scores = []
+        for at, (name, deviance, difference, low, high, *_) in enumerate(self.table.itertuples()):
+            rough_error = (high - low) / 4
+            change = format_estimates([difference, low, high], rough_error) if at else [""] * 3
+            scores.append((str(name), format_number(deviance), *change))
         shown = [key for key in _MEASURES if key in self._table and self._table[key].notna().any()]
         measures = [
             (str(name), *("n/a" if math.isnan(value) else f"{value:.3f}" for value in row))

@@ -13,6 +13,8 @@ from typing import Any
 #: Sets a row's label in, under the one that it belongs to.
 INDENT = "  "
 _LEAST_WIDTH = 78
+_MOST_DECIMALS = 8  # more leading zeros than these are hard to count
+_MOST_DIGITS = 12  # an error beyond so many digits of its estimate is rounding, as in an exact fit
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
     | {
@@ -45,6 +47,44 @@ def format_number(value: float, digits: int = 4) -> str:
     if value == 0 or 10.0 ** (1 - digits) <= abs(value) < 1e6:
         return f"{value:.{digits}f}"
     return f"{value:.3e}"
+
+
+def format_estimates(values: Sequence[float], error: float, digits: int = 4) -> list[str]:
+    """Write an estimate, its standard `error` and its limits, all to the same decimal place.
+
+    There are `digits` decimals, or as many as show two significant digits of the error. Very
+    large or small `values` share one power of ten.
+    """
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0.0)
+    if not largest * 10.0**-_MOST_DIGITS < error < math.inf:
+        return [format_number(value, digits) for value in values]
+    decimals = _decimals_for(error, least=digits if largest < 1e6 else 0)
+    if decimals <= max(digits, _MOST_DECIMALS) and largest < 1e12:
+        return [_fixed(value, decimals) for value in values]
+    exponent = math.floor(math.log10(max(largest, error)))
+    unit = 10.0**exponent
+    decimals = _decimals_for(error / unit, least=3)
+    power = f"e{exponent:+03d}" if exponent else ""
+    return [_fixed(value / unit, decimals) + power * math.isfinite(value) for value in values]
+
+
+def format_ratios(values: Sequence[float], log_error: float, digits: int = 4) -> list[str]:
+    """Write a ratio, the standard error of its log and its limits, to the same decimal place.
+
+    The ratio may be many powers of ten from its limits, so an extreme one has its own exponent.
+    """
+    if 10.0**-_MOST_DIGITS < log_error < math.inf:
+        digits = _decimals_for(log_error, least=digits)
+    return [format_number(value, digits) for value in values]
+
+
+def _decimals_for(error: float, least: int) -> int:
+    return max(least, 1 - math.floor(math.log10(error)))
+
+
+def _fixed(value: float, decimals: int) -> str:
+    text = f"{value:.{decimals}f}"
+    return text.removeprefix("-") if float(text) == 0 else text
 
 
 def format_total(value: float) -> str:

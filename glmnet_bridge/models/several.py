@@ -16,7 +16,9 @@ from glmnet_bridge.inference.summary import (
     Summary,
     TextTable,
     format_count,
+    format_estimates,
     format_number,
+    format_ratios,
     format_total,
 )
 from glmnet_bridge.inference.tests.anova import deviance_tests, with_bartlett_correction
@@ -203,7 +205,7 @@ def side_by_side(
     stars : bool
         Mark p-values below 0.05, 0.01 and 0.001.
     digits : int
-        Decimal places.
+        Decimal places. A coefficient with a small standard error gets more.
 
     Examples
     --------
@@ -246,10 +248,11 @@ def _cells(
     fit: Results, exponentiate: bool, alpha: float | None, stars: bool, digits: int
 ) -> dict[str, tuple[str, str]]:
     cells = {}
+    write = format_ratios if exponentiate else format_estimates
     table = fit.tidy(exponentiate, 0.05 if alpha is None else alpha)
     for name, row in zip(fit._names, table.itertuples(), strict=True):
         figures = row.estimate, row.std_error, row.conf_low, row.conf_high
-        estimate, error, low, high = (format_number(each, digits) for each in figures)
+        estimate, error, low, high = write(figures, row.std_error, digits)
         marks = "*" * sum(row.pvalue < level for level in _STARS) if stars else ""
         spread = f"({error})" if alpha is None else f"[{low}, {high}]"
         cells[name] = estimate + marks, "" if math.isnan(row.std_error) else spread

@@ -67,10 +67,10 @@ def rootogram(
     )
     observed = observed[counts]
     ax = canvas.one_axes(ax)
+    ax.use_sticky_edges = False  # before anything is drawn, or the lowest bar ends on the frame
     bars = ax.bar(counts, observed, 0.85, expected - observed, color=BLUE, alpha=0.55)
     (curve,) = ax.plot(counts, expected, color=RED, marker="o", markersize=4)
     ax.axhline(0, **GUIDE)
-    ax.use_sticky_edges = False
     ax.locator_params(axis="x", integer=True)
     canvas.legend(ax, [(bars, "observed"), (curve, "expected")])
     return canvas.label(ax, canvas.short(frame.spec.response_name), "Square root of frequency")

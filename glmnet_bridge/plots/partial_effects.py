@@ -1,5 +1,6 @@
 """Each term's part of the linear predictor."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from glmnet_bridge.supported.features import Feature
 _MOST_PANELS = 60
 _MOST_BANDS = 6
 _MOST_TICKS = 400
+_TITLE_WIDTH = 38  # characters across one panel
+_LONGEST_TITLE = 6 * _TITLE_WIDTH  # a longer one would leave no room for the panel
 _NEAR = 0.1  # as a share of the axes: a surface is not drawn farther than this from every row
 _SCALES = {"logit": "log odds", "log": "log of the mean", "identity": "mean"}
 
@@ -31,8 +34,9 @@ def terms(
 ) -> Array:
     """Draw each term's part of the linear predictor, with a pointwise band and a rug of the rows.
 
-    A curve is centred, and its band includes the error of the overall level. A factor is measured
-    from its reference. A term in two numbers is a surface, left blank far from the rows.
+    A curve is centred, and its band includes the error of the overall level. A factor or a 0/1
+    flag is drawn as points, measured from its reference level. A term in two numeric predictors is
+    a surface, left blank far from the rows.
 
     Parameters
     ----------
@@ -92,10 +96,9 @@ def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
         yield grid
         return
     free = fit.family.free_predictors[: fit._linear.estimate.linear.n_sets]
-    title = canvas.short(grid.title, 36)
     curves = {term.call.name: list(term.curves) for term in fit._spec.layout.smooths}
     for at, k in enumerate(free):
-        heading = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, title)
+        heading = canvas.joined(fit.family.predictors[k] if len(free) > 1 else None, grid.title)
         panel = grid._replace(
             title=heading, estimates=grid.estimates[at], errors=grid.errors[at], dfs=grid.dfs[at]
         )
@@ -116,7 +119,7 @@ def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
     *axes, by = grid.axes
     for at, level in enumerate(by.levels or ()):
         level_axes = [axis._replace(observed=axis.observed[by.observed == at]) for axis in axes]
-        title = f"{grid.title}\n{canvas.short(level, 30)}"
+        title = f"{grid.title}\n{level}"
         yield TermGrid(
             title,
             level_axes,
@@ -128,10 +131,11 @@ def _by_level(grid: TermGrid) -> Iterator[TermGrid]:
 
 
 def _draw(ax: Axes, grid: TermGrid, alpha: float, scale: str) -> None:
+    title = _wrapped(grid.title)
     if grid.reason:
         ax.text(0.5, 0.5, grid.reason, ha="center", color=GREY, transform=ax.transAxes)
         ax.set(xticks=[], yticks=[])
-        canvas.label(ax, "", "", canvas.short(grid.title, 36))
+        canvas.label(ax, "", "", title)
         return
     # A number runs along the bottom, or else the factor of more levels.
     order = sorted(
@@ -142,12 +146,17 @@ def _draw(ax: Axes, grid: TermGrid, alpha: float, scale: str) -> None:
     margins = (critical_values(alpha, grid.dfs) * grid.errors).transpose(order)
     if others and others[0].levels is None:
         _surface(ax, across, others[0], estimates, scale)
-        canvas.label(ax, canvas.short(across.name), canvas.short(others[0].name), grid.title)
+        canvas.label(ax, canvas.short(across.name), canvas.short(others[0].name), title)
     else:
         _lines(ax, across, others[0] if others else None, estimates, margins)
-        canvas.label(ax, canvas.short(across.name), scale, grid.title)
+        canvas.label(ax, canvas.short(across.name), scale, title)
     if across.is_date:
         canvas.concise_dates(ax.xaxis)
+
+
+def _wrapped(title: str) -> str:
+    lines = (canvas.short(line, _LONGEST_TITLE) for line in title.splitlines())
+    return "\n".join(textwrap.fill(line, _TITLE_WIDTH, break_on_hyphens=False) for line in lines)
 
 
 def _lines(ax: Axes, across: Axis, by: Axis | None, estimates: Floats, margins: Floats) -> None:

@@ -94,7 +94,7 @@ class TermGrids:
         sources = [self._rows.source.columns[name] for name in variables]
         if len(variables) > 2 or any(source.values.ndim > 1 for source in sources):
             return TermGrid(title, reason="More than two variables")
-        n_numbers = sum(self._rows.variable(name).kind != "categorical" for name in variables)
+        n_numbers = sum(not self._has_reference_level(name) for name in variables)
         axes, options = zip(*(self._variable_axis(n, n_numbers) for n in variables), strict=True)
         if np.prod([len(axis.levels or "1") for axis in axes]) > _MOST_LEVELS:
             return TermGrid(title, reason="Too many levels to draw")
@@ -161,10 +161,19 @@ class TermGrids:
         values = column.floats()
         grid, first_rows = np.unique(values, return_index=True)
         chosen = column.take(first_rows)
+        if len(grid) == 2 and not self._is_date(name):  # nothing is known between the two values
+            levels = [f"{value:.12g}" for value in grid]
+            return Axis(name, np.arange(2), np.searchsorted(grid, values), levels), chosen
         if len(grid) > 2:
             grid = np.linspace(grid[0], grid[-1], _POINTS[n_numbers])
             chosen = column.take(np.zeros(len(grid), np.int64)).with_numbers(grid)
         return Axis(name, grid, values, None, self._is_date(name)), chosen
+
+    def _has_reference_level(self, name: str) -> bool:
+        """Say whether a variable is a factor, or a flag that is only 0 or 1."""
+        if self._rows.variable(name).kind == "categorical":
+            return True
+        return np.unique(self._rows.source.columns[name].floats()).tolist() == [0, 1]
 
     def _is_date(self, name: str) -> bool:
         dates = self._rows.source.columns[name].dates

@@ -119,6 +119,27 @@ def test_the_plot_draws_each_terms_own_numbers():
     assert square.get_title() == "v + I(v ** 2)"
 
 
+def test_a_flag_is_drawn_as_a_factor_is():
+    data = DATA.assign(flag=1 * (DATA["v"] > DATA["v"].median()))
+    fit = gb.fit("level ~ flag + x + x:flag", data, family="gaussian")
+    flag, _, slopes = gb.plots.terms(fit)
+    assert flag.lines[-1].get_linestyle() == "None"
+    assert [text.get_text() for text in flag.get_xticklabels()] == ["0", "1"]
+    assert_allclose(flag.lines[-1].get_ydata(), [0, fit.params["flag"]])
+    x, height = slopes.lines[-1].get_data()
+    assert_allclose(height, x * fit.params["x:flag"])
+
+
+def test_a_long_title_is_wrapped_whole_over_its_panel():
+    name = "years_since_first_registration"
+    data = DATA.rename(columns={"v": name})
+    fit = gb.fit(f"level ~ {name} + I({name} ** 2) + x", data, family="gaussian")
+    ax, neighbour = gb.plots.terms(fit)
+    assert " ".join(ax.get_title().split()) == f"{name} + I({name} ** 2)"
+    ax.figure.draw_without_rendering()
+    assert 0 < ax.title.get_window_extent().x0 < ax.title.get_window_extent().x1 < neighbour.bbox.x0
+
+
 def test_a_lone_curves_band_is_that_of_the_prediction():
     fit = gb.fit("binary ~ s(x)", DATA)
     (ax,) = gb.plots.terms(fit, alpha=0.1)

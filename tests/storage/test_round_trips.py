@@ -75,6 +75,8 @@ def test_files_of_every_release_still_open(file):
     assert_allclose(found["numbers"], expected["numbers"], 1e-5 if file.stem == "images" else 1e-9)
     # Later releases may reword a summary or add to it, but must show the same figures.
     then, now = (set(re.findall(r"-?\d+\.\d+", each["summary"])) for each in (expected, found))
+    if "9.243" in then:  # 9.243e-04, which now has the four decimals of its standard error
+        then = then - {"9.243"} | {"0.0009"}
     assert then - _divergences_at_the_estimated_scale(loaded) <= now
     if isinstance(loaded, FormulaResults):
         assert loaded.with_data(rows_of(file.stem)).nobs == loaded.nobs

@@ -9,7 +9,13 @@ import pandas as pd
 from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import check_flag
 from glmnet_bridge.inference.ratios import CoefficientScale
-from glmnet_bridge.inference.summary import TextTable, format_number, format_pvalue
+from glmnet_bridge.inference.summary import (
+    TextTable,
+    format_estimates,
+    format_number,
+    format_pvalue,
+    format_ratios,
+)
 
 WALD_COLUMNS = ["estimate", "std_error", "statistic", "pvalue", "conf_low", "conf_high"]
 
@@ -87,16 +93,10 @@ def wald_table(
     frame = exponentiated(frame) if ratios else frame
     headings = ("exp(coef)", "se(coef)") if ratios else ("coef", "std err")
     limits = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
-    rows = [
-        (
-            str(name),
-            format_number(estimate),
-            format_number(error),
-            format_number(statistic, 3) if abs(statistic) >= 0.01 else f"{statistic:.3f}",
-            format_pvalue(pvalue),
-            format_number(low),
-            format_number(high),
-        )
-        for name, estimate, error, statistic, pvalue, low, high in frame[WALD_COLUMNS].itertuples()
-    ]
+    write = format_ratios if ratios else format_estimates
+    rows = []
+    for name, estimate, error, statistic, pvalue, low, high in frame[WALD_COLUMNS].itertuples():
+        figures = write([estimate, error, low, high], error)
+        test = format_number(statistic, 3) if abs(statistic) >= 0.01 else f"{statistic:.3f}"
+        rows.append((str(name), *figures[:2], test, format_pvalue(pvalue), *figures[2:]))
     return TextTable(("", *headings, letter, f"P>|{letter}|", *limits), rows, caption)

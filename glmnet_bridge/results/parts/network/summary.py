@@ -11,7 +11,7 @@ from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.importance import VariableEffects
-from glmnet_bridge.inference.summary import TextTable, format_number, format_total
+from glmnet_bridge.inference.summary import TextTable, format_estimates, format_number, format_total
 from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
 from glmnet_bridge.results.summary import (
     COVARIANCE,
@@ -108,7 +108,7 @@ def effect_tables(
         unshown = {key: format_number(value) for key, value in importance.items()}
         for _, variable, label, value, error in (row for row in rows if row.outcome == position):
             numbers = value, error, value - critical * error, value + critical * error
-            lines.append((label, *map(format_number, numbers), unshown.pop(variable, "")))
+            lines.append((label, *format_estimates(numbers, error), unshown.pop(variable, "")))
         mean = f"the mean of {name}" if outcome is None else f"P({name} = {outcome})"
         mean = f"the log odds of {name} = {outcome}" if spec.layout.matched else mean
         mean = "the log hazard" if spec.layout.baselines else mean
