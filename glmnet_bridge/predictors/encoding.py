@@ -1,5 +1,6 @@
 """A design's columns as positions in an embedding: numbers among knots, and factors by level."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,13 @@ class Encoding:
         knots = {j: _knots(_column(design, j, steps), counts, n_bins) for j in others.tolist()}
         varying = {j: values for j, values in knots.items() if len(values) > 1}
         return cls(np.array(list(varying), np.int64), tuple(varying.values()), factors, steps)
+
+    def at_resolution(self, rows: Observations, n_bins: int) -> Iterator[tuple[Floats, Floats]]:
+        """Yield each number's values, and the knots that it would have with so many bins."""
+        counts = rows.frequencies_or_ones()
+        for j in self.numbers.tolist():
+            values = _column(rows.design, j, self.steps)
+            yield values, _knots(values, counts, n_bins)
 
     @property
     def sizes(self) -> tuple[int, ...]:

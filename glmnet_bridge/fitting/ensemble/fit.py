@@ -2,7 +2,7 @@
 
 1. Split the rows into folds. Each candidate is fitted without a fold, and predicts that fold.
 2. Race the networks on the first few folds: the encoded network at each sparsity, and the small
-   network. Only the best sparsity, and the small network if it earns a weight, finish the rest.
+   network. Only the best sparsity, and the small network if it improves the blend, finish the rest.
 3. Stack the kinds of candidate by their held-out linear predictors (`stacking.py`). Keep the GLM
    alone unless the blend clearly beats it.
 4. Average the folds' blends, and solve for the intercept on all the rows.
@@ -216,13 +216,23 @@ def _race(fitter: FoldFitter, family: Family) -> tuple[float, _FitsByKind]:
     small_stays = False
     if fitter.affords_small:
         glm_etas = _held_out_etas(fitter.glms[:n_raced])
-        _, small_weight, _ = judge.best_weights([glm_etas, etas[-1], etas[best]])
-        small_stays = small_weight >= _WEIGHT_TO_GO_ON
+        small_stays = _earns_its_place(judge, etas[-1], others=[glm_etas, etas[best]])
 
     finalists = [entrants[best], fitter.small] if small_stays else [entrants[best]]
     late = _fit_in_parallel(finalists, range(n_raced, n_folds))
     small = early[-1] + late[1] if small_stays else []
     return _SPARSITIES[best], _FitsByKind(fitter.glms, small, encoded=early[best] + late[0])
+
+
+def _earns_its_place(judge: Judge, candidate: list[Floats], others: list[list[Floats]]) -> bool:
+    """Return whether a candidate gets a fair weight, and improves the blend by a standard error."""
+    everyone = [candidate, *others]
+    weights = judge.best_weights(everyone)
+    if weights[0] < _WEIGHT_TO_GO_ON:
+        return False
+    with_it = blended(everyone, weights)
+    without = blended(others, judge.best_weights(others))
+    return judge.deviance(without) - judge.deviance(with_it) > judge.error(with_it, without)
 
 
 def _held_out_etas(fits: list[FoldFit]) -> list[Floats]:

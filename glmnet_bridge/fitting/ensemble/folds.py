@@ -1,10 +1,9 @@
 """Fits each candidate of an ensemble to the rows outside a fold, and predicts the fold.
 
 There are three kinds of candidate: the shrunken GLM (`linear.py`), a small network with a penalty
-for each term (`fitting/network/`), and a larger network on encoded inputs (`member.py`).
+for each term (`small.py`), and a larger network on encoded inputs (`member.py`).
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.families.base import Totals
 from glmnet_bridge.fitting.ensemble.linear import ShrunkGLM
 from glmnet_bridge.fitting.ensemble.member import Trainer, count_bins
+from glmnet_bridge.fitting.ensemble.resolution import refined
+from glmnet_bridge.fitting.ensemble.small import inputs_read, train_small
 from glmnet_bridge.fitting.folds import Folds, fold_of
 from glmnet_bridge.fitting.network.baseline import Baseline
-from glmnet_bridge.fitting.network.descent import NetworkDescent, Rule
 from glmnet_bridge.fitting.network.restarts import MOST_COST_FOR_IRLS
 from glmnet_bridge.fitting.network.task import glm_dispersion, make_task, spread_output
 from glmnet_bridge.fitting.problem import Problem, prepare, prior_gram
@@ -28,7 +28,6 @@ from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.predictors.network import Architecture
 from glmnet_bridge.solvers.bounds import Bounds
-from glmnet_bridge.solvers.control import Control
 from glmnet_bridge.solvers.progress import Progress
 from glmnet_bridge.solvers.stochastic import StochasticSolution
 
@@ -61,8 +60,6 @@ class FoldFitter:
         self._progress = progress
         steps = None if monotone is None else monotone.steps
         encoding = Encoding.learn(rows, count_bins(rows.n_rows), glm.basis.kept, steps)
-        self._rows = ScaledRows(**vars(rows), inputs=encoding.inputs(rows.design, np.float32))
-        self.held_out = [fold_of(self._rows, folds, k, held_out=True) for k in range(folds.n_folds)]
 
         totals = Totals.of(rows, glm.family)
         problem = prepare(
@@ -79,8 +76,13 @@ class FoldFitter:
             glm_dispersion(glm, totals),
             bounds,
         )
+        scores, information = self._row_terms(rows)
+        encoding = refined(encoding, rows, scores, information)
+        self._rows = ScaledRows(**vars(rows), inputs=encoding.inputs(rows.design, np.float32))
+        self.held_out = [fold_of(self._rows, folds, k, held_out=True) for k in range(folds.n_folds)]
+
         gain, information_scale = glm.family.natural_units(
-            self._curvatures, totals.weight, glm.null_deviance
+            lambda: information.sum(axis=0), totals.weight, glm.null_deviance
         )
         self.trainer = Trainer(
             self._rows,
@@ -97,7 +99,10 @@ class FoldFitter:
         self._small_task = None
         gram_cost = (problem.size * (SMALL.hidden[0] + len(gain))) ** 2 * len(gain)
         if gram_cost <= MOST_COST_FOR_IRLS and rows.n_rows * problem.size <= _MOST_SMALL_INPUTS:
-            self._small_task = make_task(rows, spec, SMALL, glm, Progress(False, "step"), monotone)
+            task = make_task(rows, spec, SMALL, glm, Progress(False, "step"), monotone)
+            self._small_reads = inputs_read(task, encoding.factors)
+            if self._small_reads.any():
+                self._small_task = task
 
     @property
     def affords_small(self) -> bool:
@@ -122,10 +127,9 @@ class FoldFitter:
         """Return the small network trained without a fold, with penalties learnt by evidence."""
         assert self._small_task is not None
         task = self._small_task.on(self._small_task.data.apply(fold_of, self._folds, fold, False))
-        descent = NetworkDescent(task, Control(), task.random_start((self._folds.seed, 1, fold)))
-        (params,) = descent.follow([Rule("evidence", 2.0)])
+        network = train_small(task, self._small_reads, self.glm, seed=(self._folds.seed, 1, fold))
         self._progress.advance()
-        return self._with_held_out(replace(task.network, params=params), fold)
+        return self._with_held_out(network, fold)
 
     def _training_rows(self, fold: int) -> ScaledRows:
         return fold_of(self._rows, self._folds, fold, held_out=False)
@@ -134,12 +138,13 @@ class FoldFitter:
         rows = self.held_out[fold]
         return FoldFit(predictor, predictor.linear_predictor(rows.design, rows.offset))
 
-    def _curvatures(self) -> Floats:
-        """Return the total information on each linear predictor, at the shrunken GLM."""
-        rows = self._rows
+    def _row_terms(self, rows: Observations) -> tuple[Floats, Floats]:
+        """Return each row's score and information on each linear predictor, at the shrunken GLM."""
         eta = self.glm.predictor.linear_predictor(rows.design, rows.offset)
-        curvature = self._family.joint_likelihood.evaluate(eta, rows.response).curvature.by_row()
-        return np.array([curvature.entry(k, k).sum() for k in range(len(self._family.predictors))])
+        terms = self._family.joint_likelihood.evaluate(eta, rows.response)
+        curvature = terms.curvature.by_row()
+        information = [curvature.entry(k, k) for k in range(len(self._family.predictors))]
+        return terms.score.reshape(rows.n_rows, -1), np.column_stack(information)
 
 
 def _constrained(problem: Problem, monotone: Monotone) -> tuple[Problem, Bounds]:

@@ -97,6 +97,14 @@ class ShrunkGLM(NamedTuple):
         return replace(start, params=solution.params)
 
 
+def original_coefs(glm: LinearPredictor, owners: Indices | None) -> Floats:
+    """Return a row of coefficients for each of the design's columns, whose `owners` are given."""
+    basis = glm.basis
+    assert basis is not None
+    table = glm.table(glm.params, None if owners is None else owners[basis.kept])
+    return basis.to_original(np.atleast_2d(table).T)
+
+
 def _updated(
     strengths: Floats, groups: list[Mask], solution: Solution, dispersion: float
 ) -> Floats:

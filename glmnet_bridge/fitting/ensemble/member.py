@@ -27,6 +27,7 @@ from glmnet_bridge._core import native
 from glmnet_bridge._typing import Array, Floats
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.ensemble.increments import IncrementObjective
+from glmnet_bridge.fitting.ensemble.linear import original_coefs
 from glmnet_bridge.fitting.network.batches import Batches
 from glmnet_bridge.fitting.network.monotone import weight_bounds
 from glmnet_bridge.predictors.encoding import Encoding
@@ -214,12 +215,7 @@ class Trainer:
         """Return the network that is this GLM, except that it is flat beyond the outer knots."""
         template = self._template
         encoding = self._template.encoding
-        basis = glm.basis
-        assert basis is not None
-        owners = (
-            None if self._predictor_of_column is None else self._predictor_of_column[basis.kept]
-        )
-        coefs = basis.to_original(np.atleast_2d(glm.table(glm.params, owners)).T)
+        coefs = original_coefs(glm, self._predictor_of_column)
         medians = np.array([np.median(knots) for knots in encoding.knots])
         level = medians @ coefs[encoding.numbers]
         level += coefs[self._constants].sum(axis=0)
