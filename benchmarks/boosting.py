@@ -1,4 +1,4 @@
-"""hidden="auto" against LightGBM on public tables, its scaling, and its intervals' coverage.
+"""hidden="auto" against LightGBM and CatBoost, its scaling, and its intervals' coverage.
 
 python -m benchmarks.boosting [race scaling coverage]
 
@@ -9,7 +9,9 @@ import itertools
 import sys
 import time
 import warnings
+from functools import partial
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -22,6 +24,12 @@ from benchmarks.measure import machine
 BINOMIAL, POISSON = gb.families.Binomial(), gb.families.Poisson()
 GAMMA, GAUSSIAN = gb.families.Gamma("log"), gb.families.Gaussian()
 OBJECTIVES = {BINOMIAL: "binary", POISSON: "poisson", GAMMA: "gamma", GAUSSIAN: "l2"}
+CATBOOST_LOSSES = {  # it has no gamma loss, and Tweedie's power must be below 2
+    BINOMIAL: "Logloss",
+    POISSON: "Poisson",
+    GAMMA: "Tweedie:variance_power=1.99",
+    GAUSSIAN: "RMSE",
+}
 # The package and table, the family, the response, and the columns to leave out.
 TABLES = {
     "credit": ("modeldata/credit_data", BINOMIAL, "Status == 'bad'", "Status"),
@@ -34,6 +42,13 @@ TABLES = {
     "doctors": ("AER/DoctorVisits", POISSON, "visits", "visits"),
     "elderly": ("AER/NMES1988", POISSON, "visits", "visits"),
     "mortgages": ("AER/HMDA", BINOMIAL, "deny == 'yes'", "deny"),
+    "hotels": (
+        "modeldata/hotel_rates",
+        GAMMA,
+        "avg_price_per_room",
+        "avg_price_per_room arrival_date historical_adr",
+    ),
+    "houses": ("ggplot2/txhousing", GAMMA, "median", "median volume"),
 }
 
 
@@ -67,6 +82,20 @@ def by_boosting(train: pd.DataFrame, test: pd.DataFrame, family) -> np.ndarray:
     return best.predict(test[x.columns])
 
 
+def by_catboost(train: pd.DataFrame, test: pd.DataFrame, family) -> np.ndarray:
+    """Use the default trees, stopped early on the same fifth of the rows."""
+    x, stopping = train.drop(columns="target"), np.arange(len(train)) % 5 == 0
+    factors = list(x.select_dtypes("category"))
+    unit = train["target"].mean() if family == GAMMA else 1.0  # since it starts from a mean of 1
+    fitted, judged = (
+        catboost.Pool(x[at], train["target"][at] / unit, factors) for at in (~stopping, stopping)
+    )
+    settings = {"loss_function": CATBOOST_LOSSES[family], "iterations": 3000, "learning_rate": 0.08}
+    booster = catboost.CatBoost(settings | {"thread_count": 1, "allow_writing_files": False})
+    booster.fit(fitted, eval_set=judged, early_stopping_rounds=50, verbose=False)
+    return unit * family.link.inverse(booster.predict(test[x.columns], "RawFormulaVal"))
+
+
 def by_ours(train: pd.DataFrame, test: pd.DataFrame, family, hidden=None) -> np.ndarray:
     return gb.fit("target ~ .", train, family=family, hidden=hidden).predict(test).to_numpy()
 
@@ -77,19 +106,27 @@ def timed(work, *arguments, **options):
 
 
 def race() -> None:
-    ratios = []
+    """Print each model's held-out deviance over LightGBM's, then the processor seconds."""
+    entrants = {
+        "GLM": by_ours,
+        "auto": partial(by_ours, hidden="auto"),
+        "CatBoost": by_catboost,
+        "LightGBM": by_boosting,
+    }
+    deviances = pd.DataFrame(index=list(TABLES), columns=list(entrants), dtype=float)
+    seconds = deviances.copy()
     for name, (source, family, *columns) in TABLES.items():
         train, test = split(source, *columns)
-        runs = [timed(by_ours, train, test, family, each) for each in (None, "auto")]
-        means, seconds = zip(*runs, timed(by_boosting, train, test, family), strict=True)
-        glm, auto, boosted = (family.unit_deviance(test["target"], each).mean() for each in means)
-        ratios.append(auto / boosted)
-        print(
-            f"| {name} | {len(train):,} | {glm / boosted:.3f} | {auto / boosted:.3f} "
-            f"| {seconds[1]:.1f} | {seconds[2]:.1f} |",
-            flush=True,
-        )
-    print(f"geometric mean: {np.exp(np.log(ratios).mean()):.3f}")
+        for entrant, work in entrants.items():
+            means, seconds.loc[name, entrant] = timed(work, train, test, family)
+            deviances.loc[name, entrant] = family.unit_deviance(test["target"], means).mean()
+        ratios = deviances.loc[name] / deviances.loc[name, "LightGBM"]
+        cells = [f"{ratio:.3f}" for ratio in ratios.drop("LightGBM")]
+        cells += [f"{spent:.1f}" for spent in seconds.loc[name].drop("GLM")]
+        print(f"| {name} | {len(train):,} | {' | '.join(cells)} |", flush=True)
+    geometric = np.exp(np.log(deviances).mean())
+    print(f"geometric means: {(geometric / geometric['LightGBM']).round(3).to_dict()}")
+    print(f"total seconds: {seconds.sum().round(1).to_dict()}")
 
 
 def scaling() -> None:

@@ -301,7 +301,17 @@ class EncodedDeviance:
         gain: float,
         score_scale: float,
     ) -> None: ...
-    def evaluate(self, params: Array, rows: Array, score: Array | None = None) -> float: ...
+    def deviance(self, params: Array, rows: Array) -> float: ...
+    def descend(
+        self,
+        params: Array,
+        state: Array,
+        rows: Array,
+        sizes: Array,
+        constants: Array,
+        shrinkage: Array,
+        bounds: Array | None,
+    ) -> tuple[float, float]: ...
 
 class Link(Enum):
     logit = 0

@@ -29,6 +29,7 @@ from glmnet_bridge.solvers.progress import Progress
 
 #: Changes the parameters in place after a step at some learning rate, for a penalty with a kink.
 ProximalStep = Callable[[Array, float], None]
+_BATCHES_AT_ONCE = 64  # in the core, which Ctrl-C cannot interrupt
 
 
 class HeldOutLoss(NamedTuple):
@@ -36,6 +37,35 @@ class HeldOutLoss(NamedTuple):
 
     deviance: float
     error: float = math.nan
+
+
+class AdamConstants(NamedTuple):
+    """The numbers in one step of Adam, in the order that the core takes them."""
+
+    score_scale: float
+    momentum: float
+    square_decay: float
+    corrected_rate: float
+    epsilon: float
+    retained: float
+    share_in_average: float
+
+
+class CompiledSteps(Protocol):
+    """The core's twin of an objective, with its proximal step and bounds, under Adam."""
+
+    def held_out(self, params: Array) -> HeldOutLoss | None:
+        """As for `BatchObjective`."""
+
+    def take_steps(
+        self,
+        params: Array,
+        state: Array,
+        batches: list[Indices],
+        rates: list[float],
+        constants: list[AdamConstants],
+    ) -> tuple[float, float]:
+        """Step in place, and return the sums of the batches' deviances and gradient norms."""
 
 
 class BatchObjective(Protocol):
@@ -140,32 +170,29 @@ class _Adam:
     def __init__(self, params: Array, schedule: Schedule, n_batches: int) -> None:
         self._momentum = float(schedule.momentum)
         self._weight_decay = schedule.weight_decay
-        self._state = np.zeros((3, len(params)), params.dtype)  # v, u and the average
+        self.state = np.zeros((3, len(params)), params.dtype)  # v, u and the average
         self._count = 0
         self._memory = max(schedule.averaging * n_batches, 1)
-        self.average = self._state[2]
+        self.average = self.state[2]
 
     def step(self, params: Array, score: Array, n_rows: int, rate: float) -> None:
+        score = score.astype(params.dtype, copy=False)
+        native.adam_step(params, score, self.state, *self.next_constants(n_rows, rate))
+
+    def next_constants(self, n_rows: int, rate: float) -> AdamConstants:
+        """Count a step, and return its constants."""
         # Both moments are kept as decayed sums; dividing by the sums of the decays unbiases them.
         self._count += 1
         v_divisor = (1 - self._momentum**self._count) / (1 - self._momentum)
         root_u_divisor = math.sqrt((1 - self._DECAY**self._count) / (1 - self._DECAY))
-        score_scale = 1 / n_rows
-        corrected_rate = rate * root_u_divisor / v_divisor
-        epsilon = 1e-8 * root_u_divisor
-        retained = 1 - rate * self._weight_decay
-        share_in_average = 1 / min(self._count, self._memory)
-        native.adam_step(
-            params,
-            score.astype(params.dtype, copy=False),
-            self._state,
-            score_scale,
-            self._momentum,
-            self._DECAY,
-            corrected_rate,
-            epsilon,
-            retained,
-            share_in_average,
+        return AdamConstants(
+            score_scale=1 / n_rows,
+            momentum=self._momentum,
+            square_decay=self._DECAY,
+            corrected_rate=rate * root_u_divisor / v_divisor,
+            epsilon=1e-8 * root_u_divisor,
+            retained=1 - rate * self._weight_decay,
+            share_in_average=1 / min(self._count, self._memory),
         )
 
 
@@ -182,21 +209,22 @@ def minimise(
     sets: Indices | None = None,
     bounds: Bounds | None = None,
     after_epoch: Callable[[Array, Epoch], None] | None = None,
+    compiled: CompiledSteps | None = None,
 ) -> StochasticSolution:
     """Descend from `start`, in its precision, and keep the epoch of lowest held-out deviance.
 
     With `progress=None` a bar appears once the work has taken two seconds. Ctrl-C is heard
     between batches, and raises KeyboardInterrupt as usual. `sets` numbers groups of rows that must
     stay in one batch. The parameters are clipped to any `bounds` after each step, and shown to
-    `after_epoch` after each epoch.
+    `after_epoch` after each epoch. With `compiled`, Python is not entered between batches.
     """
-    descent = _MiniBatchDescent(objective, start, schedule, seed, proximal, sets, bounds)
+    descent = _MiniBatchDescent(objective, start, schedule, seed, proximal, sets, bounds, compiled)
     history: list[Epoch] = []
     best = start.copy()
     best_epoch = 0
     status = Status.MAXITER
     with serial_blas, Progress(progress, "batch", descent.n_steps) as bar:
-        at_start = objective.held_out(start)
+        at_start = descent.held_out(start)
         lowest = math.inf if at_start is None else at_start.deviance
         for number in range(1, schedule.epochs + 1):
             epoch = descent.run_epoch(bar)
@@ -235,11 +263,14 @@ class _MiniBatchDescent:
         proximal: ProximalStep | None,
         sets: Indices | None,
         bounds: Bounds | None,
+        compiled: CompiledSteps | None,
     ) -> None:
         self.params = start.copy()
         self._objective = objective
         self._schedule = schedule
         self._proximal = proximal
+        self._compiled = compiled
+        self.held_out = (compiled or objective).held_out
         self._bounds = None if bounds is None else bounds.astype(start.dtype.type)
         self._rng = np.random.default_rng(seed)
         self._n_batches = math.ceil(objective.n_rows / schedule.batch_size)
@@ -261,38 +292,60 @@ class _MiniBatchDescent:
 
     def run_epoch(self, bar: Progress) -> Epoch | None:
         """Visit every row once. Return the epoch's record, or None on divergence."""
-        n_rows = self._objective.n_rows
+        batches = self._deal_batches()
+        seeds = self._rng.integers(2**56, size=len(batches)).tolist()
+        rates = [self._rate(self._steps_taken + k) for k in range(len(batches))]
+        self._steps_taken += len(batches)
         deviance = 0.0
         gradient_norms = 0.0
-        rate = 0.0
-        for rows in self._deal_batches():
-            seed = int(self._rng.integers(2**56))
-            batch = self._objective.evaluate_batch(self.params, np.sort(rows), seed)
-            score = batch.score
-            with np.errstate(over="ignore", invalid="ignore"):
-                deviance += batch.deviance
-                gradient_norms += math.sqrt(score @ score) / len(rows)
-                if not math.isfinite(deviance + gradient_norms):
-                    return None
-                fraction = self._steps_taken / self.n_steps
-                rate = float(self._schedule.peak_rate) * (1 + math.cos(math.pi * fraction)) / 2
-                self.rule.step(self.params, score, len(rows), rate)
-            if self._proximal is not None:
-                self._proximal(self.params, rate)
-            if self._bounds is not None:
-                self._bounds.clip(self.params, out=self.params)
-            self._steps_taken += 1
-            bar.advance()
+        n_at_once = 1 if self._compiled is None else _BATCHES_AT_ONCE
+        for k in range(0, len(batches), n_at_once):
+            run = slice(k, k + n_at_once)
+            if self._compiled is None:
+                added_deviance, added_norms = self._step(batches[k], rates[k], seeds[k])
+            else:
+                added_deviance, added_norms = self._steps_in_core(batches[run], rates[run])
+            deviance += added_deviance
+            gradient_norms += added_norms
+            if not math.isfinite(deviance + gradient_norms):
+                return None
+            for _ in batches[run]:
+                bar.advance()
         if self._bounds is not None:  # the average is of the steps' ends before they were clipped
             self._bounds.clip(self.rule.average, out=self.rule.average)
-        held_out = self._objective.held_out(self.rule.average) or HeldOutLoss(math.nan)
+        held_out = self.held_out(self.rule.average) or HeldOutLoss(math.nan)
         return Epoch(
-            deviance=deviance / n_rows,
+            deviance=deviance / self._objective.n_rows,
             gradient_norm=gradient_norms / self._n_batches,
-            step_size=rate,
+            step_size=rates[-1],
             held_out_deviance=held_out.deviance,
             held_out_error=held_out.error,
         )
+
+    def _rate(self, n_taken: int) -> float:
+        fraction = n_taken / self.n_steps
+        return float(self._schedule.peak_rate) * (1 + math.cos(math.pi * fraction)) / 2
+
+    def _step(self, rows: Indices, rate: float, seed: int) -> tuple[float, float]:
+        """Step on a batch, unless it has diverged. Return its deviance and gradient norm."""
+        batch = self._objective.evaluate_batch(self.params, np.sort(rows), seed)
+        deviance = float(batch.deviance)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gradient_norm = math.sqrt(batch.score @ batch.score) / len(rows)
+            if not math.isfinite(deviance + gradient_norm):
+                return deviance, gradient_norm
+            self.rule.step(self.params, batch.score, len(rows), rate)
+        if self._proximal is not None:
+            self._proximal(self.params, rate)
+        if self._bounds is not None:
+            self._bounds.clip(self.params, out=self.params)
+        return deviance, gradient_norm
+
+    def _steps_in_core(self, batches: list[Indices], rates: list[float]) -> tuple[float, float]:
+        assert self._compiled is not None
+        assert isinstance(self.rule, _Adam)
+        constants = list(map(self.rule.next_constants, map(len, batches), rates))
+        return self._compiled.take_steps(self.params, self.rule.state, batches, rates, constants)
 
 
 def _describe(number: int, epoch: Epoch) -> str:

@@ -223,7 +223,7 @@ def test_inputs_are_one_column_for_each_variable():
 
 
 def test_ctrl_c_stops_the_other_threads(monkeypatch):
-    calls, evaluate = [], CompiledObjective.evaluate_batch
+    calls, evaluate = [], CompiledObjective.take_steps
 
     def counted(*arguments):
         calls.append(None)
@@ -232,7 +232,7 @@ def test_ctrl_c_stops_the_other_threads(monkeypatch):
         time.sleep(0.005 * (len(calls) >= 20))
         return evaluate(*arguments)
 
-    monkeypatch.setattr(CompiledObjective, "evaluate_batch", counted)
+    monkeypatch.setattr(CompiledObjective, "take_steps", counted)
     with pytest.raises(KeyboardInterrupt):
         gb.fit(FORMULA, ROWS, family="poisson", hidden="auto")
     stopped_at = len(calls)

@@ -1,6 +1,5 @@
 """The core's objective for an encoded network, against the general one that it stands in for."""
 
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,29 +9,34 @@ from numpy.testing import assert_allclose
 
 import glmnet_bridge as gb
 from glmnet_bridge._core import native
-from glmnet_bridge.fitting.ensemble.increments import CompiledObjective, IncrementObjective
+from glmnet_bridge.linalg.threads import single_threaded
+from glmnet_bridge.solvers import stochastic
+from glmnet_bridge.solvers.stochastic import minimise
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set")
 
 
 class Captured(Exception):
-    """Carries the first objective out of a fit."""
+    """Carries the arguments of a descent out of a fit."""
 
 
-def first_objective(monkeypatch, y, **options) -> IncrementObjective:
+def first_sparse_descent(monkeypatch, y, **options) -> tuple[tuple, dict]:
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"x": rng.normal(size=300), "k": rng.integers(4, size=300)})
     rows = rows.assign(g=rng.choice(list("abcde"), 300), w=rng.uniform(0.5, 2, 300))
     rows = rows.assign(count=rng.poisson(2, 300), event=rng.integers(2, size=300))
 
-    def capture(objective):
-        raise Captured(objective)
+    def capture(*arguments, **keywords):
+        if keywords["proximal"] is None:
+            return minimise(*arguments[:2], replace(arguments[2], epochs=1), **keywords)
+        raise Captured(arguments, keywords)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(IncrementObjective, "fastest", capture)
-        with pytest.raises(Captured) as caught:
-            gb.fit(f"{y} ~ x + k + g", rows, hidden="auto", **options)
-    return replace(caught.value.args[0], cancelled=threading.Event())
+    monkeypatch.setattr(stochastic, "minimise", capture)
+    with single_threaded(), pytest.raises(Captured) as caught:
+        gb.fit(f"{y} ~ x + k + g", rows, hidden="auto", **options)
+    arguments, keywords = caught.value.args
+    arguments[0].cancelled.clear()
+    return arguments, keywords
 
 
 @pytest.mark.parametrize(
@@ -44,19 +48,21 @@ def first_objective(monkeypatch, y, **options) -> IncrementObjective:
         {"y": "event", "family": "binomial", "monotone": {"x": "increasing"}},
     ],
 )
-def test_both_give_the_same_deviance_and_score(monkeypatch, options):
-    general = first_objective(monkeypatch, **options)
-    compiled = general.fastest()
-    assert isinstance(compiled, CompiledObjective)
-    rng = np.random.default_rng(1)
-    params = rng.normal(0, 0.2, general.batches.network.graph.n_params).astype(np.float32)
-    for n_rows in (1, 32, 77):
-        rows = np.sort(rng.choice(general.n_rows, n_rows, replace=False))
-        expected = general.evaluate_batch(params, rows, seed=0)
-        found = compiled.evaluate_batch(params, rows, seed=0)
-        assert_allclose(found.deviance, expected.deviance, rtol=1e-4)
-        assert_allclose(found.score, expected.score, atol=1e-5 * np.abs(expected.score).max())
-    assert_allclose(compiled.held_out(params)[0], general.held_out(params)[0], rtol=1e-5)
+@pytest.mark.parametrize("batch_size", [3, 77])
+def test_both_take_the_same_steps(monkeypatch, options, batch_size):
+    (objective, start, schedule), keywords = first_sparse_descent(monkeypatch, **options)
+    assert keywords["compiled"] is not None
+    schedule = replace(schedule, epochs=2, batch_size=batch_size)
+
+    def descend(**changes):
+        ends = []
+        changes["after_epoch"] = lambda params, _: ends.append(params.copy())
+        return minimise(objective, start, schedule, **keywords | changes).history, ends[-1]
+
+    history, params = descend()
+    expected_history, expected = descend(compiled=None)
+    assert_allclose(history, expected_history, rtol=1e-4)
+    assert np.linalg.norm(params - expected) < 1e-3 * np.linalg.norm(expected - start)
 
 
 def test_nothing_outside_the_arrays_is_read():
@@ -74,8 +80,8 @@ def test_nothing_outside_the_arrays_is_read():
         with pytest.raises(ValueError, match="outside its table"):
             deviance_at(position)
     zeros = np.zeros(3 * 65 + 32 * 66 + 1, "f4")
-    assert deviance_at(2).evaluate(zeros, np.array([0])) == (3 - 1) ** 2
+    assert deviance_at(2).deviance(zeros, np.array([0])) == (3 - 1) ** 2
     with pytest.raises(ValueError, match="out of range"):
-        deviance_at(2).evaluate(zeros, np.array([1]))
+        deviance_at(2).deviance(zeros, np.array([1]))
     with pytest.raises(ValueError, match="do not match"):
-        deviance_at(2).evaluate(zeros[1:], np.array([0]))
+        deviance_at(2).deviance(zeros[1:], np.array([0]))

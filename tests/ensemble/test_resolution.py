@@ -48,11 +48,11 @@ def test_prices_that_change_from_day_to_day_are_learnt():
 def test_the_small_network_adds_a_wide_factors_effects(monotone):
     rng = np.random.default_rng(0)
     of_level = rng.normal(size=20)
-    level = rng.integers(20, size=600)
-    rows = pd.DataFrame({"a": rng.normal(size=600), "b": rng.normal(size=600)})
+    level = rng.integers(20, size=N)
+    rows = pd.DataFrame({"a": rng.normal(size=N), "b": rng.normal(size=N)})
     rows["g"] = pd.Categorical(level)
-    rows["y"] = np.sin(2 * rows.a) + np.tanh(2 * rows.b) + of_level[level]
-    rows["y"] += 0.2 * rng.normal(size=600)
+    rows["y"] = np.sin(2 * rows.a) + np.tanh(2 * rows.b) + 0.3 * rows.a * rows.b + of_level[level]
+    rows["y"] += 0.2 * rng.normal(size=N)
     fit = gb.fit("y ~ a + g + b", rows, family="gaussian", hidden="auto", monotone=monotone)
     small = fit._predictor.small[0]
 
@@ -60,6 +60,6 @@ def test_the_small_network_adds_a_wide_factors_effects(monotone):
         new = pd.DataFrame({"a": a, "b": 0.0, "g": pd.Categorical(range(20))})
         return small.linear_predictor(fit._spec.design_for(new), None)
 
-    assert np.std(by_level(0.0) - of_level) < 0.3
+    assert np.std(by_level(0.0) - of_level) < 0.04  # the GLM alone errs by about 0.07
     assert_allclose(by_level(0.8) - by_level(-0.8), 2 * np.sin(1.6), atol=0.2)
     assert np.ptp(by_level(0.8) - by_level(-0.8)) < 1e-9

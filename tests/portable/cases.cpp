@@ -4,6 +4,7 @@
 #include <random>
 
 #include "coordinate.hpp"
+#include "encoded_network.hpp"
 #include "network.hpp"
 #include "ordinal.hpp"
 #include "path.hpp"
@@ -251,6 +252,20 @@ void check_adam() {
     record("Adam", state);
 }
 
+void check_encoded_network(Nonlinearity activation) {
+    const Index starts[] = {0, 5, 10}, rows[] = {0, 7, 8, 100, kRows - 1};
+    const char interpolates[] = {true, true};
+    const auto positions = uniform<float>(2 * kRows, 0, 4);
+    const auto y = uniform(kRows, -1, 1), offset = uniform(kRows, -1, 1);
+    const auto params = uniform<float>(10 * (kFirstUnits + 1) + kSecondUnits * (kFirstUnits + 2) + 1, -0.5, 0.5);
+    std::vector<float> score(params.size());
+    const EncodedLayers<float> layers(score.data(), 10);
+    const EncodedBatch batch{2, starts, interpolates, positions.data(), {y.data(), nullptr, offset.data()},
+                             {Family::gaussian, 0, Link::identity}, activation, 1, 1, 5, rows};
+    score.push_back(float(active_encoded_network_kernels().evaluate(batch, {params.data(), 10}, &layers)));
+    record("an encoded network", score);
+}
+
 }  // namespace
 
 std::vector<Answer> run_cases() {
@@ -267,5 +282,6 @@ std::vector<Answer> run_cases() {
         check_network(active_network_kernels().in_double, function);
     }
     check_adam();
+    for (const auto activation : {Nonlinearity::silu, Nonlinearity::softplus}) check_encoded_network(activation);
     return answers;
 }

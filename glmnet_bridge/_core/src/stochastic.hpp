@@ -33,6 +33,7 @@ struct StochasticKernels {
     void (*to_increments)(const Increments&, float* gradient);  // the transpose
     // The group lasso's proximal step: take `amount` off the length of each row.
     void (*shrink_rows)(Index n_rows, Index units, float amount, float* values);
+    float (*norm)(Index size, const float* values);
 };
 
 GB_KERNELS(StochasticKernels, stochastic_kernels)

@@ -2,7 +2,7 @@
 
 The tables are a linear function T of the increments, so the increments' score is Tᵀ times the
 tables'. `IncrementObjective` serves any likelihood. Where the core has the family, and there is one
-linear predictor, `CompiledObjective` gives the same answers from one call for each batch.
+linear predictor, `CompiledObjective` takes the same steps, many to a call.
 """
 
 import threading
@@ -16,8 +16,9 @@ from glmnet_bridge._typing import Array, Indices
 from glmnet_bridge.fitting.network.batches import Batches
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.predictors.network import EncodedNetwork
+from glmnet_bridge.solvers.bounds import Bounds
 from glmnet_bridge.solvers.objective import Evaluation
-from glmnet_bridge.solvers.stochastic import BatchObjective, HeldOutLoss
+from glmnet_bridge.solvers.stochastic import AdamConstants, HeldOutLoss
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,20 +56,28 @@ class IncrementObjective:
     def held_out(self, params: Array) -> HeldOutLoss | None:
         return self.batches.held_out(self.weights(params))
 
-    def fastest(self) -> BatchObjective:
-        """Return the core's version of this objective if it has one, or else this."""
+    def compiled(self, threshold: float, bounds: Bounds | None) -> "CompiledObjective | None":
+        """Return the core's version, if it has one, under a group lasso and any bounds."""
         batches = self.batches
         loss = batches.family.joint_likelihood.row_loss
         if loss is None or batches.network.gain.size > 1 or batches.network.wiring is not None:
-            return self
-        compiled = loss.given_response(batches.training.response).compiled
-        return self if compiled is None else CompiledObjective(self, compiled)
+            return None
+        likelihood = loss.given_response(batches.training.response).compiled
+        if likelihood is None:
+            return None
+        return CompiledObjective(self, likelihood, threshold, bounds)
 
 
 class CompiledObjective:
-    """The `general` objective, computed by the core's kernel for this one architecture."""
+    """The `general` objective and Adam's steps on it, as the core computes them."""
 
-    def __init__(self, general: IncrementObjective, likelihood: native.Likelihood) -> None:
+    def __init__(
+        self,
+        general: IncrementObjective,
+        likelihood: native.Likelihood,
+        threshold: float,
+        bounds: Bounds | None,
+    ) -> None:
         batches = general.batches
         network = batches.network
         assert isinstance(network, EncodedNetwork)
@@ -87,19 +96,34 @@ class CompiledObjective:
                 score_scale=batches.score_scale,
             )
 
-        self.n_rows = general.n_rows
         self._cancelled = general.cancelled
         self._training = deviance_of(batches.training)
         self._validation = deviance_of(batches.validation)
         self._validation_rows = np.arange(batches.validation.n_rows)
         self._validation_nobs = batches.validation.frequencies_or_ones().sum()
-        self._score: Array = np.empty(network.graph.n_params, np.float32)
+        self._threshold = threshold
+        self._bounds = None if bounds is None else np.array(bounds, np.float32)
 
-    def evaluate_batch(self, params: Array, rows: Indices, seed: int) -> Evaluation:
+    def take_steps(
+        self,
+        params: Array,
+        state: Array,
+        batches: list[Indices],
+        rates: list[float],
+        constants: list[AdamConstants],
+    ) -> tuple[float, float]:
         if self._cancelled.is_set():
             raise CancelledError
-        return Evaluation(self._training.evaluate(params, rows, self._score), self._score)
+        return self._training.descend(
+            params,
+            state,
+            rows=np.concatenate(batches),
+            sizes=np.array([len(rows) for rows in batches]),
+            constants=np.array(constants),
+            shrinkage=self._threshold * np.array(rates),
+            bounds=self._bounds,
+        )
 
     def held_out(self, params: Array) -> HeldOutLoss:
-        deviance = self._validation.evaluate(params, self._validation_rows)
+        deviance = self._validation.deviance(params, self._validation_rows)
         return HeldOutLoss(deviance / self._validation_nobs)

@@ -172,7 +172,7 @@ class Trainer:
         if bounds is not None:
             initial = bounds.reflected(initial)
         solution = stochastic.minimise(
-            objective.fastest(),
+            objective,
             initial,
             schedule,
             seed=(*seed, 1),
@@ -180,6 +180,7 @@ class Trainer:
             proximal=shrink if sparsity else None,
             sets=training.whole_groups,
             bounds=bounds,
+            compiled=objective.compiled(threshold, bounds),
         )
         params = start.params + objective.weights(solution.params)
         self._mend_rounding(params)

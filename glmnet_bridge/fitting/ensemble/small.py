@@ -1,8 +1,8 @@
 """An ensemble's small network, with a penalty for each term that is learnt by the evidence.
 
 A Gauss-Newton step costs the square of the number of weights, and a factor adds a weight for each
-level and unit. So the hidden units do not read a factor of many levels. Its interactions are left to
-the encoded network, and its effects are backfitted: twice, the shrunken GLM estimates them given
+level and unit. So the hidden units do not read a factor of many levels. Its interactions are left
+to the encoded network, and its effects are backfitted: twice, the shrunken GLM estimates them given
 the hidden units, and then the other weights are trained given them.
 """
 
@@ -63,7 +63,7 @@ def _part_of_eta(task: Task, params: Floats) -> Floats:
 
 
 def _refitted_direct_path(task: Task, glm: ShrunkGLM, params: Floats) -> Floats:
-    """Return the direct path's weights, from the shrunken GLM with the hidden units as an offset."""
+    """Return the direct path's weights, from the shrunken GLM offset by the hidden units."""
     rows = task.data
     assert isinstance(rows, ScaledRows)
     network = task.network

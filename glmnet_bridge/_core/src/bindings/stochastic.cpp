@@ -2,8 +2,10 @@
 #include "stochastic.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -107,32 +109,73 @@ public:
     }
     EncodedDeviance(const EncodedDeviance&) = delete;
 
-    // Return the deviance of `rows`, and fill in any `score`.
-    double evaluate(In<float> params, In<Index> rows, std::optional<Out<float>> score) {
-        require(extent(params) == n_params_ && (!score || extent(*score) == n_params_),
-                "the parameters do not match the network");
-        EncodedBatch batch = batch_;
-        batch.n_rows = extent(rows);
-        batch.rows = rows.data();
-        const auto is_row = [&](Index row) { return 0 <= row && row < extent(y_); };
-        require(std::all_of(batch.rows, batch.rows + batch.n_rows, is_row), "a row is out of range");
+    double deviance(In<float> params, In<Index> rows) {
+        check(extent(params), rows);
+        const nb::gil_scoped_release released;
+        return evaluate(params.data(), rows.data(), extent(rows), false);
+    }
+
+    // Take a step of Adam on each batch, shrink the rows of the first table, and clip to any bounds.
+    // Batch k is the next sizes[k] of `rows`, and constants[k] are the last arguments of `adam_step`.
+    // Return the sums of the batches' deviances and gradient norms.
+    std::pair<double, double> descend(Out<float> params, Out<float, 2> state, In<Index> rows, In<Index> sizes,
+                                      In<double, 2> constants, In<double> shrinkage,
+                                      std::optional<In<float, 2>> bounds) {
+        const Index n = n_params_, n_batches = extent(sizes);
+        check(extent(params), rows);
+        require(extent(state) == 3 && extent(state, 1) == n, "the state does not match the network");
+        require(!bounds || (extent(*bounds) == 2 && extent(*bounds, 1) == n), "the bounds do not match the network");
+        require(extent(constants) == n_batches && extent(constants, 1) == 7 && extent(shrinkage) == n_batches,
+                "each batch needs its constants");
+        Index rows_left = extent(rows);
+        for (Index k = 0; k < n_batches; rows_left -= sizes(k++))
+            require(sizes(k) > 0 && sizes(k) <= rows_left, "a batch is out of range");
 
         const nb::gil_scoped_release released;
-        const auto evaluate_batch = active_encoded_network_kernels().evaluate;
-        std::copy_n(params.data(), n_params_, weights_.data());
-        on_tables(active_stochastic_kernels().to_table, {weights_.data(), table_rows_});
-        const EncodedLayers<const float> layers(weights_.data(), table_rows_);
-        if (!score) return evaluate_batch(batch, layers, nullptr);
-
-        const EncodedLayers<float> sums(score_.data(), table_rows_);
-        std::fill_n(score_.data(), n_params_, 0.0f);
-        const double deviance = evaluate_batch(batch, layers, &sums);
-        on_tables(active_stochastic_kernels().to_increments, sums);
-        std::copy_n(score_.data(), n_params_, score->data());
-        return deviance;
+        const StochasticKernels& kernels = active_stochastic_kernels();
+        float *const values = params.data(), *const moments = state.data();
+        const Index* batch = rows.data();
+        double deviance = 0, gradient_norms = 0;
+        for (Index k = 0; k < n_batches; batch += sizes(k++)) {
+            deviance += evaluate(values, batch, sizes(k), true);
+            gradient_norms += kernels.norm(n, score_.data()) / double(sizes(k));
+            if (!std::isfinite(deviance + gradient_norms)) break;
+            const auto constant = [&](Index which) { return float(constants(k, which)); };
+            kernels.adam32({n, score_.data(), values, moments, moments + n, moments + 2 * n, constant(0), constant(1),
+                            constant(2), constant(3), constant(4), constant(5), constant(6)});
+            if (shrinkage(k) > 0) kernels.shrink_rows(table_rows_, kFirstUnits, float(shrinkage(k)), values);
+            if (bounds) {
+                const float *const lower = bounds->data(), *const upper = lower + n;
+                for (Index i = 0; i < n; ++i) values[i] = std::min(std::max(values[i], lower[i]), upper[i]);
+            }
+        }
+        return {deviance, gradient_norms};
     }
 
 private:
+    void check(Index n_params, const In<Index>& rows) const {
+        require(n_params == n_params_, "the parameters do not match the network");
+        const auto is_row = [&](Index row) { return 0 <= row && row < extent(y_); };
+        require(std::all_of(rows.data(), rows.data() + extent(rows), is_row), "a row is out of range");
+    }
+
+    // Return the deviance of some rows, and leave their score in `score_` if it is wanted.
+    double evaluate(const float* params, const Index* rows, Index n_rows, bool with_score) {
+        batch_.n_rows = n_rows;
+        batch_.rows = rows;
+        const auto evaluate_batch = active_encoded_network_kernels().evaluate;
+        std::copy_n(params, n_params_, weights_.data());
+        on_tables(active_stochastic_kernels().to_table, {weights_.data(), table_rows_});
+        const EncodedLayers<const float> layers(weights_.data(), table_rows_);
+        if (!with_score) return evaluate_batch(batch_, layers, nullptr);
+
+        const EncodedLayers<float> score(score_.data(), table_rows_);
+        std::fill_n(score_.data(), n_params_, 0.0f);
+        const double deviance = evaluate_batch(batch_, layers, &score);
+        on_tables(active_stochastic_kernels().to_increments, score);
+        return deviance;
+    }
+
     void on_tables(void (*kernel)(const Increments&, float*), const EncodedLayers<float>& layers) const {
         kernel(layout_.of_units(kFirstUnits), layers.table);
         kernel(layout_.of_units(1), layers.direct);
@@ -166,7 +209,9 @@ void bind_stochastic(nb::module_& module) {
                       std::optional<In<double>>, In<double>, double, double>(),
              "increments"_a, "activation"_a, "likelihood"_a, "positions"_a, "y"_a, "weights"_a.none(), "offset"_a,
              "gain"_a, "score_scale"_a)
-        .def("evaluate", &EncodedDeviance::evaluate, "params"_a, "rows"_a, "score"_a.noconvert().none() = nb::none());
+        .def("deviance", &EncodedDeviance::deviance, "params"_a, "rows"_a)
+        .def("descend", &EncodedDeviance::descend, "params"_a.noconvert(), "state"_a.noconvert(), "rows"_a, "sizes"_a,
+             "constants"_a, "shrinkage"_a, "bounds"_a.none());
 }
 
 }  // namespace gb

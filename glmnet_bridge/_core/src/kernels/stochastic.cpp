@@ -78,20 +78,25 @@ void to_increments(const Increments& layout, float* gradient) {
     }
 }
 
-void shrink_rows(Index n_rows, Index units, float amount, float* values) {
+inline float norm(Index size, const float* values) {
     constexpr Index width = Batch<float>::size;
+    Batch<float> squares(0.0f);
+    Index i = 0;
+    for (; i + width <= size; i += width) squares = xsimd::fma(load(values + i), load(values + i), squares);
+    float total = xsimd::reduce_add(squares);
+    for (; i < size; ++i) total += values[i] * values[i];
+    return sqrtf(total);
+}
+
+void shrink_rows(Index n_rows, Index units, float amount, float* values) {
     for (float* row = values; row < values + n_rows * units; row += units) {
-        Batch<float> squares(0.0f);
-        Index u = 0;
-        for (; u + width <= units; u += width) squares = xsimd::fma(load(row + u), load(row + u), squares);
-        float total = xsimd::reduce_add(squares);
-        for (; u < units; ++u) total += row[u] * row[u];
-        multiply(total > amount * amount ? 1 - amount / sqrtf(total) : 0, units, row);
+        const float length = norm(units, row);
+        multiply(length > amount ? 1 - amount / length : 0, units, row);
     }
 }
 
 }  // namespace
 
-const StochasticKernels stochastic_kernels{adam<float>, adam<double>, to_table, to_increments, shrink_rows};
+const StochasticKernels stochastic_kernels{adam<float>, adam<double>, to_table, to_increments, shrink_rows, norm};
 
 }  // namespace gb::GB_ISA
