@@ -41,7 +41,7 @@ _MEASURES = {
     "observed_expected": "observed / expected",
     "auc": "AUC",
     "gini": "Gini",
-    "fit_time": "seconds a fit",
+    "fit_time": "seconds per fit",
 }
 
 
@@ -147,7 +147,7 @@ class Comparison(Savable):
 
     @property
     def baseline(self) -> Label:
-        """The name of the model that the others are held against."""
+        """The name of the model that the others are compared with."""
         return self.table.index[0]
 
     @property

@@ -29,8 +29,8 @@ from glmnet_bridge.models.nesting import (
     Results,
     adds_overdispersion,
     boundary_pvalues,
-    label_of,
     require_nested,
+    row_labels,
 )
 from glmnet_bridge.models.pooled import PooledResults
 from glmnet_bridge.models.wald_anova import wald_anova
@@ -53,9 +53,9 @@ def anova(
     *fits : results
         Two or more, in any order. Each must be a special case of the next larger.
     test : {"lr", "wald"}, optional
-        The default is likelihood ratios, unless a fit's weights or response made its errors robust.
-        Wald tests use the larger fit's covariance. So they are the ones for robust errors,
-        surveys and pooled fits, and give `df_denom` in place of `deviance`.
+        The default is likelihood ratios, unless a fit's weights or response made its standard
+        errors robust. Wald tests use the larger fit's covariance. So they are the ones for robust
+        standard errors, surveys and pooled fits, and give `df_denom` in place of `deviance`.
     data : table, optional
         The training rows, for models loaded from files.
 
@@ -73,8 +73,8 @@ def anova(
 
         With random effects the first two columns are `n_params` and `llf`. Fits by REML are fitted
         again by maximum likelihood, unless they have the same fixed effects. The p-value of an
-        added variance allows for zero being its boundary, and that of added fixed terms for the
-        groups being few. Smooths that all the fits share are integrated out of `llf`.
+        added variance allows for zero being its boundary, and that of added fixed terms for a small
+        number of groups. Smooths that all the fits share are integrated out of `llf`.
         Gaussian fits with `correlation` are treated alike. Exchangeable and AR(1) structures are
         special cases of the unstructured one.
 
@@ -113,7 +113,7 @@ def _likelihood_ratios(fits: list[Results]) -> pd.DataFrame:
     if is_mixed:
         return mixed_anova(ordered)
     largest = ordered[-1]
-    index = pd.Index(list(map(label_of, ordered)), name="model")
+    index = row_labels(ordered)
     table = pd.DataFrame(
         [(f.df_resid, f.deviance) for f in ordered], index, ["df_resid", "deviance"]
     )

@@ -32,11 +32,11 @@ def terms(
     data: TableLike | None = None,
     ax: Panels = None,
 ) -> Array:
-    """Draw each term's part of the linear predictor, with a pointwise band and a rug of the rows.
+    """Draw each term's contribution to the linear predictor, with a pointwise band and a rug.
 
-    A curve is centred, and its band includes the error of the overall level. A factor or a 0/1
-    flag is drawn as points, measured from its reference level. A term in two numeric predictors is
-    a surface, left blank far from the rows.
+    A curve is centred, and its band includes the uncertainty of the overall level. A factor or a
+    0/1 flag is drawn as points, measured from its reference level. A term in two numeric predictors
+    is a surface, left blank far from the rows.
 
     Parameters
     ----------
@@ -78,7 +78,8 @@ def terms(
     axes = canvas.panels(ax, len(panels), 2 if len(panels) in (2, 4) else 3, (4.0, 3.2))
     for panel_ax, panel in zip(axes, panels, strict=True):
         coefficient = panel.multiplies and f"Coefficient of {canvas.short(panel.multiplies, 24)}"
-        _draw(panel_ax, panel, alpha, coefficient or f"Part of the {_scale(fit, panel.predictor)}")
+        label = coefficient or f"Contribution to the {_scale(fit, panel.predictor)}"
+        _draw(panel_ax, panel, alpha, label)
     return axes
 
 
@@ -137,7 +138,7 @@ def _draw(ax: Axes, grid: TermGrid, alpha: float, scale: str) -> None:
         ax.set(xticks=[], yticks=[])
         canvas.label(ax, "", "", title)
         return
-    # A number runs along the bottom, or else the factor of more levels.
+    # A numeric predictor runs along the bottom, or else the factor of more levels.
     order = sorted(
         range(len(grid.axes)), key=lambda j: (bool(grid.axes[j].levels), -len(grid.axes[j].grid))
     )
@@ -149,7 +150,7 @@ def _draw(ax: Axes, grid: TermGrid, alpha: float, scale: str) -> None:
         canvas.label(ax, canvas.short(across.name), canvas.short(others[0].name), title)
     else:
         _lines(ax, across, others[0] if others else None, estimates, margins)
-        canvas.label(ax, canvas.short(across.name), scale, title)
+        canvas.label(ax, canvas.short(across.name), _wrapped(scale), title)
     if across.is_date:
         canvas.concise_dates(ax.xaxis)
 

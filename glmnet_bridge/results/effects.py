@@ -27,6 +27,7 @@ from glmnet_bridge.inference.ratios import GEOMETRIC_RATIO, require_ratio_of_mea
 from glmnet_bridge.inference.survival.horizon import Horizon, OfTime
 from glmnet_bridge.inference.survival.times import Time
 from glmnet_bridge.inference.tests.multiplicity import check_correction
+from glmnet_bridge.inference.tests.wald import ratio_label
 from glmnet_bridge.results.means import Means
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
@@ -271,7 +272,8 @@ class MarginalEffects(Means):
             raise ValueError("Name two different variables, and in values= no others.")
         question = fit._question(asked)
         table = additive_interaction(margins, (first, second), chosen, question, alpha)
-        return fit._labelled_effects(table, "difference", None)
+        labels = [ratio_label("three ratios"), *fit._effect_labels]
+        return table.rename_axis(columns=", ".join(labels))
 
     @abstractmethod
     def _for_effects(self, random: Random) -> Self:
@@ -364,6 +366,7 @@ class MarginalEffects(Means):
         labels = [scale.replace("_", " ")] * (scale != "difference")
         if scale == "ratio" and response_scale(self._spec).log_base is not None:
             labels = [GEOMETRIC_RATIO.lower()]
+        labels = [ratio_label(label) for label in labels]
         labels += [f"per {per:,g}"] if per is not None and not labels else []
         labels += [f"{correction} correction"] if correction else []
         return table.rename_axis(columns=", ".join(labels + self._effect_labels) or None)

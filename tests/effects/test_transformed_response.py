@@ -31,7 +31,7 @@ def test_effects_compare_geometric_means(response):
     effects = fit.effects(scale="ratio")
     assert_allclose(effects[COLUMNS], RATIOS, rtol=1e-6)
     assert_allclose(effects["std_error"], OLS.bse[1:], rtol=1e-6)
-    assert effects.columns.name == "ratio of geometric means"
+    assert effects.columns.name == "ratio of geometric means (SE of log)"
     curve = fit.effect_curve("x", [0, 1], reference=0, scale="ratio")
     assert_allclose(curve[COLUMNS], [[1, 1, 1], RATIOS[2]], rtol=1e-6)
     first, second = RATIOS[:2, 0]

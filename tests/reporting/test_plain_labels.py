@@ -36,3 +36,41 @@ def test_a_survey_counts_clusters_only_if_it_has_some(cluster):
 def test_a_direct_solution_counts_no_iterations():
     fit = gb.fit("amount ~ x", DATA, family="gaussian", absorb="g")
     assert "No. Iterations" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("formula", ["count ~ x", "count ~ x + (1 | g)"])
+def test_anova_tells_apart_the_families_of_one_formula(formula):
+    families = ["poisson", "negative_binomial"]
+    table = gb.anova(*(gb.fit(formula, DATA, family=family) for family in families))
+    assert table.index.tolist() == [f"{formula}, {family}" for family in families]
+
+
+@pytest.mark.parametrize("test", ["lr", "wald"])
+def test_anova_tells_apart_the_zero_parts_of_one_formula(test):
+    fits = [gb.fit("count ~ x", DATA, family="poisson", zero=zero) for zero in ("~ 1", "~ x")]
+    table = gb.anova(*fits, test=test)
+    assert table.index.tolist() == ["count ~ x, zero ~ 1", "count ~ x, zero ~ x"]
+
+
+def test_anova_adds_nothing_to_formulas_that_differ():
+    small = gb.fit("count ~ 1", DATA, family="poisson")
+    big = gb.fit("count ~ x", DATA, family="negative_binomial")
+    assert gb.anova(small, big).index.tolist() == ["count ~ 1", "count ~ x"]
+
+
+def test_a_standard_error_beside_a_ratio_is_said_to_be_of_its_log():
+    fit = gb.fit("count ~ x + arm", DATA, family="negative_binomial")
+    exposures = {"x": (0, 1), "arm": tuple(fit.means("arm")["estimate"].sort_values().index)}
+    of_ratios = [
+        fit.tidy(exponentiate=True),
+        fit.t_test("x = 0").tidy(exponentiate=True),
+        fit.effects(scale="ratio"),
+        fit.effect_curve("arm", scale="ratio"),
+        fit.means("arm", contrast="pairwise"),
+        fit.reri("x", "arm", values=exposures),
+    ]
+    for table in of_ratios:
+        assert "SE of log" in str(table)
+    for table in (fit.tidy(), fit.effects(), fit.means("arm")):
+        assert "of log" not in str(table)
+    assert of_ratios[0]["std_error"].tolist() == fit.tidy()["std_error"].tolist()

@@ -481,7 +481,7 @@ def test_notes_and_advice_speak_of_a_dispersion_formula_only_where_there_can_be_
 def test_a_plot_of_terms_names_the_scale_of_each():
     axes = gb.plots.terms(gb.fit("real ~ x", DATA, family="gaussian", dispersion="~ z"))
     labels = [ax.get_ylabel() for ax in axes]
-    assert labels == ["Part of the mean", "Part of the log standard deviation"]
+    assert labels == ["Contribution to the mean", "Contribution to the log standard\ndeviation"]
 
 
 def test_a_mixed_fit_survives_a_dispersion_that_runs_to_its_limit():

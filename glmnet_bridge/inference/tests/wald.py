@@ -81,9 +81,19 @@ def with_df(table: pd.DataFrame, df: Floats | float) -> pd.DataFrame:
 
 
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
-    """Turn logs into ratios. Standard errors and tests stay those of the logs."""
+    """Turn logs into ratios. Standard errors and tests stay those of the logs.
+
+    The table's corner says so, since programs rely on the names of the columns.
+    """
     with np.errstate(over="ignore"):
-        return table.assign(**{k: np.exp(table[k]) for k in ("estimate", "conf_low", "conf_high")})
+        ratios = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}
+    table = table.assign(**ratios)
+    return table.rename_axis(columns=ratio_label("ratio")) if "std_error" in table else table
+
+
+def ratio_label(ratio: str) -> str:
+    """Name a kind of ratio for the corner of a table, with the scale of its standard errors."""
+    return f"{ratio} (SE of log)"
 
 
 def wald_table(

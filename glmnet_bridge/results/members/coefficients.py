@@ -114,7 +114,7 @@ class CoefficientMembers(FittedModel):
         exponentiate : bool
             Give estimates and limits as odds ratios (logit link), ratios of means (log) or hazard
             ratios (cloglog). Other links draw a warning. The standard error and the test stay on
-            the scale of the coefficients, as in R's broom.
+            the scale of the coefficients, as in R's broom, and the table's corner says so.
         alpha : float
             The intervals cover 1 - alpha.
 

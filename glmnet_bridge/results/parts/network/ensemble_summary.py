@@ -69,7 +69,7 @@ def _choice(blend: Blend) -> str:
     weights = zip(KINDS, blend.weights, strict=True)
     shares = (f"{weight:.0%} {_SHOWN_AS.get(kind, kind)}" for kind, weight in weights if weight)
     return (
-        f"This fit is {' + '.join(shares)}, {folds}. The encoded network reads each number "
-        "through a piecewise-linear curve, and is flat beyond the training range. Choosing "
-        "flatters the winner; gb.compare gives a fair verdict."
+        f"This fit is {' + '.join(shares)}, {folds}. The encoded network reads each numeric "
+        "predictor through a piecewise-linear curve, and is flat beyond the training range. The "
+        "chosen model's score is optimistic; gb.compare gives a fair comparison."
     )

@@ -150,8 +150,8 @@ def monotone_notes(monotone: dict[str, str], spec: DesignSpec, family: Family) -
             clauses.append(f"{direction} in {', '.join(names)}")
     return [
         f"Monotone: {subject} is {', and '.join(clauses)}, or else flat, whatever the other "
-        "variables' values. Any GLM within this fit is held to that too, and .glm is not. "
-        "Intervals take no credit for the constraints, so may reach past zero."
+        "variables' values. Any GLM within this fit is constrained too, but .glm is not. "
+        "Intervals ignore the constraints, so may cross zero."
     ]
 
 
@@ -220,8 +220,8 @@ def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
     opening = "The penalty was" if chosen.kind == "ridge" else f"{by_evidence}, under a rule"
     return (
         f"{opening} chosen by {how}: mean held-out deviance {chosen.deviance:.4g}, against "
-        f"{candidates[0].deviance:.4g} for {simpler}. Choosing flatters the winner; gb.compare "
-        "gives a fair verdict."
+        f"{candidates[0].deviance:.4g} for {simpler}. The chosen model's score is optimistic; "
+        "gb.compare gives a fair comparison."
     )
 
 
