@@ -34,7 +34,11 @@ def pupils(n_rows: int, n_schools: int, n_raters: int = 2, local: float = 0.0) -
     of_raters = rng.normal(0, 0.5, n_raters)[data.rater]
     eta = 0.5 * data.x + rng.normal(0, 0.7, n_schools)[data.school]
     eta += of_classes if n_raters == 2 else of_raters
-    return data.assign(y=eta + rng.normal(size=n_rows), passed=eta > rng.logistic(size=n_rows))
+    data = data.assign(y=eta + rng.normal(size=n_rows), passed=eta > rng.logistic(size=n_rows))
+    latent = eta + rng.logistic(size=n_rows)
+    return data.assign(
+        grade=pd.qcut(latent, 11, labels=False), percentile=pd.qcut(latent, 100, labels=False)
+    )
 
 
 NESTED = "x + (1 | school/room)"
@@ -49,11 +53,15 @@ CASES = {
     "factor": ((1_000_000, 50_000), f"y ~ {WIDE} + (1 | school)", None),
     "factor_binary": ((1_000_000, 10_000), f"passed ~ {WIDE} + (1 | school)", None),
     "factor_absorbed": ((1_000_000, 50_000), f"y ~ {WIDE}", "school"),
+    "ordinal": ((300_000, 12_000), "grade ~ x + (1 | school)", None),
+    "ordinal_fine": ((300_000, 12_000), "percentile ~ x + (1 | school)", None),
+    "ordinal_absorbed": ((300_000, 12_000), "grade ~ x", "school"),
 }
+FAMILIES = {"y": "gaussian", "passed": "binomial", "grade": "ordinal", "percentile": "ordinal"}
 
 
 def fit(formula: str, data: pd.DataFrame, absorb: str | None = None) -> gb.Results:
-    family = "gaussian" if formula.startswith("y") else "binomial"
+    family = FAMILIES[formula.split()[0]]
     results = gb.fit(formula, data, family=family, absorb=absorb)
     assert results.converged
     assert np.isfinite(results.bse).all()

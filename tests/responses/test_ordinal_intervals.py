@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import expit
 
 import glmnet_bridge as gb
 from glmnet_bridge._core import native
@@ -42,6 +43,7 @@ def ratings(n_rows=400, n_classes=6, n_groups=25):
     rows["h"] = rng.integers(4, size=n_rows)
     rows["w"] = rng.integers(1, 4, n_rows)
     rows["o"] = rng.normal(0, 0.3, n_rows)
+    rows["period"] = np.arange(n_rows) % 12
     of_groups = rng.normal(size=n_groups)[rows.g] + rows.z * rng.normal(size=n_groups)[rows.g] / 2
     latent = rows.x + np.sin(2 * rows.z) + of_groups + rows.h / 2 + rng.logistic(size=n_rows)
     return rows.assign(y=pd.qcut(latent, n_classes, labels=False))
@@ -150,3 +152,47 @@ def test_memory_hardly_grows_with_the_classes(formula, options):
             tracemalloc.stop()
 
     assert peak(24) < 1.5 * peak(4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cov_type": "HC1", "freq_weights": "w"},
+        {"cov_type": "HC1", "cluster": "g", "link": "cauchit"},
+        {"cov_type": "HC0", "cluster": ["g", "period"]},
+    ],
+)
+def test_a_conventional_sandwich_is_the_one_that_tables_give(monkeypatch, options):
+    def covariance():
+        return gb.fit("y ~ x + C(h) + s(z)", ratings(), family="ordinal", **options).cov_params()
+
+    compact = covariance()
+    monkeypatch.setattr(ThresholdRows, "takes_compact", lambda self, rows: False)
+    assert_allclose(compact, covariance(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("n_rows", "n_clusters"), [(400, 25), (3300, 3)])  # formed, and not
+def test_cr3_takes_a_newton_step_without_each_cluster(n_rows, n_clusters):
+    rows = ratings(n_rows, n_classes=4, n_groups=n_clusters)
+    fit = gb.fit("y ~ x + z", rows, family="ordinal", cluster="g", cov_type="CR3")
+    steps = 1e-4 * np.eye(5)
+
+    def derivatives(part):
+        """Return the score and the information in the slopes and thresholds, by differences."""
+        columns = part[["x", "z"]].to_numpy()
+        y = part.y.to_numpy()
+
+        def llf(params):
+            cuts = np.r_[-np.inf, params[2:], np.inf]
+            eta = columns @ params[:2]
+            return np.log(expit(cuts[y + 1] - eta) - expit(cuts[y] - eta)).sum()
+
+        def slopes(function, at):
+            return np.array([(function(at + step) - function(at - step)) / 2e-4 for step in steps])
+
+        estimate = fit.params.to_numpy()
+        return slopes(llf, estimate), -slopes(lambda at: slopes(llf, at), estimate)
+
+    scores, informations = zip(*(derivatives(part) for _, part in rows.groupby("g")), strict=True)
+    moves = np.linalg.solve(sum(informations) - np.array(informations), np.array(scores)[..., None])
+    assert_allclose(fit.cov_params(), moves[..., 0].T @ moves[..., 0], rtol=1e-4, atol=1e-7)

@@ -1,4 +1,5 @@
-// The whole fit of a small and well-behaved GLM, ordinal or multinomial model, in one call. fitting/small.py describes it.
+// The whole fit of a small and well-behaved GLM, ordinal or multinomial model, in one call.
+// fitting/small.py describes it.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
@@ -148,7 +149,8 @@ public:
         for (Index j = 0; j < n_sets_; ++j)
             for (Index k = j; k < n_sets_; ++k) {
                 const double *share = &shares_[j * n_], *other = &shares_[k * n_], *complement = &complements_[j * n_];
-                for (Index i = 0; i < n_; ++i) curvatures_[i] = weights_[i] * share[i] * (j == k ? complement[i] : -other[i]);
+                for (Index i = 0; i < n_; ++i)
+                    curvatures_[i] = weights_[i] * share[i] * (j == k ? complement[i] : -other[i]);
                 for (Index i = 0; j == k && i < n_; ++i)
                     scores_[i] = weights_[i] * (y_[i] == class_of(j) ? complement[i] : -share[i]);
                 columns_.normal_equations(j == k ? scores_.data() : nullptr, curvatures_.data(),

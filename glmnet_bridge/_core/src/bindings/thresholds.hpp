@@ -36,7 +36,8 @@ public:
     // Fills the tables of IntervalTable, `pitch` apart, up to the derivatives of some `order`.
     void row_terms(int order, Index n, const double* y, const double* weights, const double* eta, double* out,
                    Index pitch) const {
-        active_ordinal_kernels().interval_terms(link_, order, {n, n_classes, classes_.data(), y, weights, eta, out, pitch});
+        const IntervalRows rows{n, n_classes, classes_.data(), y, weights, eta, out, pitch};
+        active_ordinal_kernels().interval_terms(link_, order, rows);
     }
 
     // Adds up the rows' values within each class.
