@@ -57,6 +57,8 @@ def test_a_failed_save_over_a_read_only_file_leaves_no_draft(tmp_path, monkeypat
 
 @pytest.mark.skipif(not SOURCES.exists(), reason="a wheel has no sources")
 def test_only_one_header_knows_the_compiler():
-    special = re.compile(r"\b__(?!restrict\b|pyx_capi__)\w+|_Pragma|#pragma (?!once)|\b_M(SC)?_\w+")
+    special = re.compile(
+        r"\b__(?!restrict\b|pyx_capi__|init__)\w+|_Pragma|#pragma (?!once)|\b_M(SC)?_\w+"
+    )
     knowing = [path.name for path in SOURCES.rglob("*.?pp") if special.search(path.read_text())]
     assert knowing == ["compiler.hpp"]

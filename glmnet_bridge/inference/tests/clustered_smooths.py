@@ -119,8 +119,8 @@ class ClusteredSmooth:
         counts = [min(n_straight, most)]
         while counts[-1] < most:
             counts.append(min(_GROWTH * counts[-1], most))
-        # A last test that adds few components would cost more power than it gives.
-        if len(counts) > 2 and counts[-1] < 2 * counts[-2]:
+        # With few clusters, a last test that adds few components costs more power than it gives.
+        if most < len(self.components) and len(counts) > 2 and counts[-1] < 2 * counts[-2]:
             counts.pop()
         tests = [test for test in map(self._test_of, counts) if not math.isnan(test.pvalue)]
         if not tests:
