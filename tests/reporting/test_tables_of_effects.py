@@ -16,6 +16,16 @@ def fit():
     return gb.fit("y ~ g + age + smoke * sex", DATA)
 
 
+def test_levels_that_are_whole_floats_take_their_names():
+    fit = gb.fit("y ~ C(grade)", DATA.assign(grade=1.0 + (DATA["g"] == "a")))
+    levels = {"grade": {1: "Low", 2.0: "High"}}
+    for result in (fit, fit.effects(), fit.means("grade")):
+        assert gb.table(result, levels=levels).frame.loc["grade"].index[1:].tolist() == [
+            "Low",
+            "High",
+        ]
+
+
 def test_a_risk_difference_beside_its_ratio(fit):
     difference, ratio = fit.effects(), fit.effects(scale="ratio", alpha=0.1)
     table = gb.table({"Absolute": difference, "Relative": ratio}, **WORDS)
