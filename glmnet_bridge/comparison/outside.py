@@ -4,7 +4,7 @@ Each becomes a `StandIn` on the rows of a judge, which is the first fit. The jud
 response, the event, the weights and the exposure are, and its deviance scores the means.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,6 +60,28 @@ def on_given_rows(
     unseen: Unseen,
 ) -> dict[Label, Entrant]:
     """Add the outsiders to the `own` fits, ready to score `data` or else the training rows."""
+    return _with_outsiders(
+        models, own, data, unseen, lambda model, judge: _to_score(model, judge, data, unseen)
+    )
+
+
+def for_folds(
+    models: Mapping[Label, Any], own: Mapping[Label, Entrant], data: TableLike | None, seed: int
+) -> dict[Label, Entrant]:
+    """Add the outsiders to the `own` fits, ready to be refitted on the training rows' folds."""
+    return _with_outsiders(
+        models, own, data, "raise", lambda model, judge: _to_refit(model, judge, data, seed)
+    )
+
+
+def _with_outsiders(
+    models: Mapping[Label, Any],
+    own: Mapping[Label, Entrant],
+    data: TableLike | None,
+    unseen: Unseen,
+    as_entrant: Callable[[Any, Entrant], Entrant],
+) -> dict[Label, Entrant]:
+    """Return an entrant for every model. `as_entrant` makes one from an outsider and the judge."""
     if len(own) == len(models):
         return dict(own)
     judge = _judge(models, own, data, unseen)
@@ -67,22 +89,7 @@ def on_given_rows(
     for name, model in models.items():
         if name not in own:
             with _naming(name):
-                entrants[name] = _to_score(model, judge, data, unseen)
-    return {name: entrants[name] for name in models}
-
-
-def for_folds(
-    models: Mapping[Label, Any], own: Mapping[Label, Entrant], data: TableLike | None, seed: int
-) -> dict[Label, Entrant]:
-    """Add the outsiders to the `own` fits, ready to be refitted on the training rows' folds."""
-    if len(own) == len(models):
-        return dict(own)
-    judge = _judge(models, own, data, "raise")
-    entrants = dict(own)
-    for name, model in models.items():
-        if name not in own:
-            with _naming(name):
-                entrants[name] = _to_refit(model, judge, data, seed)
+                entrants[name] = as_entrant(model, judge)
     return {name: entrants[name] for name in models}
 
 
