@@ -214,7 +214,7 @@ class Family(Capabilities, Wording, ABC):
 
     @property
     def likelihood_measure(self) -> str | None:
-        """What its likelihood is of, if that is known. Those of the same thing can be compared."""
+        """The kind of outcome that the likelihood is of, if known. Only like kinds compare."""
         if not (self.has_variance_function and self.has_distribution):
             return None
         if self.response_kind == "binomial":

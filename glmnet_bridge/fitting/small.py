@@ -85,7 +85,11 @@ def solve_small(
 
     shift, params, score = vectors
     gram, information, inverse = matrices
-    history = (Iteration(*records[0], math.nan), *(Iteration(*each, 1.0) for each in records[1:]))
+    # The start follows no step, and the core takes only full ones.
+    history = tuple(
+        Iteration(deviance, score_norm, 1.0 if number else math.nan)
+        for number, (deviance, score_norm) in enumerate(records)
+    )
     evaluation = Evaluation(history[-1].deviance, score, DenseInformation(information))
     own = slice(design.n_columns)
     basis = Basis.shifted(shift[own], intercept)

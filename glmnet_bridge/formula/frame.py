@@ -491,7 +491,8 @@ def _build(spec: DesignSpec, rows: Rows) -> ModelFrame:
     if follow_up is None:
         y, trials = spec.response.values(rows, spec.constants)
     else:
-        y, trials = (follow_up.event > 0).astype(np.float64), None
+        y = (follow_up.event > 0).astype(np.float64)
+        trials = None
     values = spec.factor_values(rows)
     if follow_up is not None and (strata := spec.layout.strata) is not None:
         follow_up = follow_up.stratified(_conditioned_codes(strata, values, rows))

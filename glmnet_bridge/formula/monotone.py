@@ -98,7 +98,8 @@ class Monotone:
                     f"monotone= cannot hold {term.name} to a direction, since it is constant or is "
                     "aliased with other terms. Remove those terms, or that constraint."
                 )
-        # No other working column may carry a constrained one, as a residual on it would.
+        # `like` may have replaced a column by its residual on others. Those others must exclude the
+        # constrained columns, whose coefficients would otherwise change their meaning.
         is_free = ~np.isin(like.replaced, self.columns)
         replaced = [like.replaced[is_free]]
         combinations = [like.combinations[is_free]]
@@ -133,7 +134,10 @@ def linear_signs(family: Family, asked: Mapping[str, str]) -> dict[str, int]:
 
 
 def _sign_of_link(family: Family) -> int:
-    """Return 1 if the mean rises with the linear predictor, and -1 if it falls."""
+    """Return 1 if the mean rises with the linear predictor, and -1 if it falls.
+
+    Links are monotone, so the slope at any valid η will do, such as 0.5.
+    """
     link = family.link
     if link.name == "inverse" and family.has_variance_function and family.eta_range[0] < 0:
         raise ValueError(
@@ -152,16 +156,22 @@ def _refusal(name: str, cause: str) -> FormulaError:
 
 
 def _has_order(variable: Variable) -> bool:
-    """Under missing="level", a flag with missing values is held as labels."""
+    """Say whether a variable is a number, a flag or an ordered factor.
+
+    Under missing="level", a flag with missing values is held as labels, so its levels are examined.
+    """
     known = [level for level in variable.levels if level != MISSING]
     is_flag = not variable.categories and {type(level) for level in known} == {bool}
     return is_flag or variable.dtype not in CATEGORICAL - {"ordered", "bool"}
 
 
 def _check_variable(spec: DesignSpec, family: Family, name: str, sign: int) -> None:
-    """Refuse a variable that is no input, or that also reaches the mean by a route not held."""
-    own, *further = spec.predictors.items()
-    inputs = [column for term in own[1].terms.values() for column in _columns_of(spec, term)]
+    """Refuse a variable that no term reads, or whose effect the constraints would not cover.
+
+    It could also move the mean through another linear predictor, a random effect or an offset.
+    """
+    (_, first), *further = spec.predictors.items()
+    inputs = [column for term in first.terms.values() for column in _columns_of(spec, term)]
     if name not in inputs:
         raise FormulaError(
             f"monotone= names {name!r}, which is not a variable of the formula's terms. They "
@@ -240,7 +250,10 @@ def _steps(factor: Factor, width: int, variable: str, spec: DesignSpec) -> tuple
     order = _levels_in_order(factor, variable, spec)
     lowest = matrix[order[0]]
     unordered = np.delete(matrix, order, axis=0)  # the level of missing values
-    steps = np.vstack([np.diff(matrix[order], axis=0), unordered - lowest, *[lowest] * is_full])
+    # Free rows complete R: the missing level's contrast with the lowest and, if every level has a
+    # column, the lowest level's own effect.
+    free_rows = [unordered - lowest, lowest] if is_full else [unordered - lowest]
+    steps = np.vstack([np.diff(matrix[order], axis=0), *free_rows])
     if len(steps) != width or np.linalg.matrix_rank(steps) < width:
         raise _refusal(
             variable,

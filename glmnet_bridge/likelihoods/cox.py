@@ -14,8 +14,9 @@ So eᵢ is the row's expected number of events, and uᵢ its weighted martingale
 
     XᵀWX = Xᵀ diag(e) X - Σ c x̄x̄ᵀ.
 
-The first term is the core's Gram. The second needs only Sₓ and Tₓ, the sums of rx that match S and
-T, since x̄ = (Sₓ - fTₓ) / (S - fT). All these sums are on the scale of `linalg/risk_sets.py`.
+The first term is an ordinary weighted Gram matrix. The second needs only Sₓ and Tₓ, the sums of rx
+that match S and T, since x̄ = (Sₓ - fTₓ) / (S - fT). To avoid overflow, each time's sums are divided
+by exp(shift), as in `linalg/risk_sets.py`.
 
 With competing causes, each has a linear predictor and such a likelihood, in which the other causes
 censor. The likelihoods multiply (Prentice and others 1978), so W has no terms between causes.
@@ -109,6 +110,7 @@ class CoxTerms(JointCurvature):
     Attributes
     ----------
     sums : RiskSums
+        The matrix of `linalg/risk_sets.py`, whose products give sums over the risk sets.
     hazards : array
         The cumulative hazard's jump at each event time, for a row whose η is that time's shift.
     observed, expected, score : array
@@ -141,7 +143,7 @@ class CoxTerms(JointCurvature):
 
     @cached_property
     def deviances(self) -> Floats:
-        """Each row's share of D.
+        """Each row's share of the deviance, which is twice `saturated` less twice log L.
 
         It includes -2u, which adds up to zero, so that a row is charged for its part in the others'
         risk sets. The rows' shares are then nearly independent.
@@ -149,7 +151,7 @@ class CoxTerms(JointCurvature):
         if not self._n_times:
             return np.zeros(len(self._eta))
         times = self._sets.final_times
-        log_ratios = self._best_log_denominators + self._steps.means(np.log(self._inverses))
+        log_ratios = self._saturated_log_denominators + self._steps.means(np.log(self._inverses))
         log_chances = self._eta - self.sums.shifts.take(times)
         log_chances += log_ratios.take(times)
         return -2 * (self.observed * log_chances + self.score)
@@ -157,10 +159,10 @@ class CoxTerms(JointCurvature):
     @property
     def saturated(self) -> float:
         """The log-likelihood at a deviance of zero."""
-        return -float(self._event_totals @ self._best_log_denominators)
+        return -float(self._event_totals @ self._saturated_log_denominators)
 
     @property
-    def _best_log_denominators(self) -> Floats:
+    def _saturated_log_denominators(self) -> Floats:
         """The mean of log(S - fT) at each time, if only its events had any risk, and all alike."""
         totals = np.where(self._event_totals > 0, self._event_totals, 1.0)
         return np.log(totals) + self._steps.mean_log_remaining
@@ -168,9 +170,11 @@ class CoxTerms(JointCurvature):
     # The curvature
 
     def times(self, values: Floats) -> Floats:
+        """Return W times a vector, or times each column of a matrix."""
         return (self.expected * values.T).T - self.summed_means(values)
 
     def gram(self, design: Design) -> DenseInformation:
+        """Return XᵀWX = Xᵀ diag(e) X - Σ c x̄x̄ᵀ, with the second term a few columns at a time."""
         by_bin = self._binned(design)
         of_means = np.empty((design.n_columns, design.n_columns))
         for at in _batches(design.n_columns, self._n_bins):
@@ -179,17 +183,19 @@ class CoxTerms(JointCurvature):
         return DenseInformation(design.sandwich(self.expected) - (of_means + of_means.T) / 2)
 
     def by_row(self) -> RowCurvature:
-        """Return e - Σ cπ², which needs the sums of the squared risks."""
-        sets = self._sets
-        plain, once, twice = self._squared_inverses
-        squares = sets.weighted(2 * self._eta, None if self._weights is None else self._weights**2)
-        own = squares.over_follow_up(plain * np.exp(squares.shifts - 2 * self.sums.shifts))
+        """Return the diagonal of W, which is e - Σ cπ² and needs the sums of the squared risks."""
+        without_f, with_f, with_f_squared = self._squared_inverses
+        squared_weights = None if self._weights is None else self._weights**2
+        squares = self._sets.weighted(2 * self._eta, squared_weights)
+        change_of_shift = np.exp(squares.shifts - 2 * self.sums.shifts)
+        squared_chances = squares.over_follow_up(without_f * change_of_shift)
+        # At its own event, a row's π² has the factor (1 - f)² = 1 - 2f + f².
         times, risks = self.sums.events
-        own += from_bins([Bins(times, risks**2)], twice - 2 * once)
-        return as_matrices(np.maximum(self.expected - own, 0))
+        squared_chances += from_bins([Bins(times, risks**2)], with_f_squared - 2 * with_f)
+        return as_matrices(np.maximum(self.expected - squared_chances, 0))
 
     def trace_gradient(self, design: Design, covariance: Floats) -> Floats:
-        """Return ∂tr(V XᵀWX)/∂η.
+        """Return ∂tr(V XᵀWX)/∂η, for a fixed `covariance` V.
 
         A step's share of the trace is c Σ πᵢdᵢ, with dᵢ = (xᵢ - x̄)ᵀV(xᵢ - x̄). That is least at x̄,
         so only π's own change counts. With qᵢ = xᵢᵀVxᵢ, the gradient is then
@@ -198,20 +204,21 @@ class CoxTerms(JointCurvature):
         """
         by_bin = self._binned(design)
         rows = GroupSums.of_rows(design).matrix().tocsc()
-        with_rows = np.zeros(design.n_rows)
+        with_rows = np.zeros(design.n_rows)  # xᵢᵀ Σ cπᵢVx̄
         forms = np.zeros((3, self._n_times))  # SₓᵀVSₓ, SₓᵀVTₓ and TₓᵀVTₓ
         for at in _batches(design.n_columns, max(self._n_bins, design.n_rows)):
-            plain = self._from_bins(columns_of(by_bin, at))
-            turned = self._from_bins(by_bin @ covariance[:, at])
-            pulled = self._to_rows(self._weighted_means(turned))
-            with_rows += rows[:, at].multiply(pulled).sum(axis=1)
-            forms[0] += np.einsum("kj,kj->k", plain.at_risk, turned.at_risk)
-            forms[1] += np.einsum("kj,kj->k", plain.at_risk, turned.tied)
-            forms[2] += np.einsum("kj,kj->k", plain.tied, turned.tied)
+            sums = self._from_bins(columns_of(by_bin, at))
+            v_sums = self._from_bins(by_bin @ covariance[:, at])  # VSₓ and VTₓ
+            v_means = self._to_rows(self._weighted_means(v_sums))  # Σ cπᵢVx̄
+            with_rows += rows[:, at].multiply(v_means).sum(axis=1)
+            forms[0] += np.einsum("kj,kj->k", sums.at_risk, v_sums.at_risk)
+            forms[1] += np.einsum("kj,kj->k", sums.at_risk, v_sums.tied)
+            forms[2] += np.einsum("kj,kj->k", sums.tied, v_sums.tied)
         whole, mixed, tied = map(self._steps.repeat, forms)
         fractions = self._steps.fractions
-        of_means = (whole - 2 * fractions * mixed + fractions**2 * tied) * self._inverses**2
-        with_means = self._to_rows(self._over_steps(of_means * self._inverses))
+        # x̄ᵀVx̄ at each step, and then Σ cπᵢ x̄ᵀVx̄ for each row.
+        mean_forms = (whole - 2 * fractions * mixed + fractions**2 * tied) * self._inverses**2
+        with_means = self._to_rows(self._over_steps(mean_forms * self._inverses))
         return self.times(design.quadratic_forms(covariance)) + 2 * (with_means - with_rows)
 
     # Means over the risk sets, of a design's columns or of an array's
@@ -275,36 +282,37 @@ class CoxTerms(JointCurvature):
 
     def _over_steps(self, by_step: Floats) -> _Sums:
         """Return Σ cv and -Σ cfv for each time. `_to_rows` takes them to Σ cπ (S - fT) v."""
-        whole = self._event_totals * self._steps.means(by_step)
-        return _Sums(
-            whole, -self._event_totals * self._steps.means(self._steps.fractions * by_step)
-        )
+        at_risk = self._event_totals * self._steps.means(by_step)
+        tied = -self._event_totals * self._steps.means(self._steps.fractions * by_step)
+        return _Sums(at_risk, tied)
 
     @cached_property
     def _squared_inverses(self) -> tuple[Floats, Floats, Floats]:
         """Σ c / (S - fT)² for each time, and the same with the factors f and f²."""
         squares = self._inverses**2
-        plain, minus_once = self._over_steps(squares)
-        _, minus_twice = self._over_steps(self._steps.fractions * squares)
-        return plain, -minus_once, -minus_twice
+        of_squares = self._over_steps(squares)
+        of_f_times_squares = self._over_steps(self._steps.fractions * squares)
+        return of_squares.at_risk, -of_squares.tied, -of_f_times_squares.tied
 
     def _weighted_means(self, sums: _Sums) -> _Sums:
         """Do as `_over_steps` does with v = x̄ / (S - fT), without forming x̄ for each step."""
-        plain, once, twice = self._squared_inverses
+        without_f, with_f, with_f_squared = self._squared_inverses
         at_risk = sums.at_risk.T
         if self._steps.are_single:
-            return _Sums((plain * at_risk).T, sums.tied)
+            return _Sums((without_f * at_risk).T, sums.tied)
         tied = sums.tied.T
-        return _Sums((plain * at_risk - once * tied).T, (twice * tied - once * at_risk).T)
+        return _Sums(
+            at_risk=(without_f * at_risk - with_f * tied).T,
+            tied=(with_f_squared * tied - with_f * at_risk).T,
+        )
 
 
 def _copies(response: Response) -> Floats | None:
     """Return how many observations each row is, unless all are one. A weightless row is none."""
     if response.weights is None or response.weights.all():
         return response.frequencies
-    return np.where(
-        response.weights > 0, 1.0 if response.frequencies is None else response.frequencies, 0.0
-    )
+    frequencies = 1.0 if response.frequencies is None else response.frequencies
+    return np.where(response.weights > 0, frequencies, 0.0)
 
 
 def _batches(n_columns: int, n_rows: int) -> Iterator[slice]:

@@ -68,11 +68,12 @@ class IterativeCrossedFactor:
         return solution
 
     def row_products(self) -> Floats:
-        """Estimate M⁻¹z for each row z of Z, but only its entries in that row's slots."""
+        """Estimate M⁻¹z for each row z of Z, but only in its slots, where z can be nonzero."""
         pattern = self.pattern
         values = self._values
         products = np.zeros(values.shape)
         products[:, : pattern.first.width] = self._first.row_products()
+        # Label each slot by the first column of its grouping.
         groupings = np.repeat(pattern.edges[:-1], [levels.width for levels in pattern.groupings])
         for s, t in combinations_with_replacement(range(len(groupings)), 2):
             down = pattern.slots[:, s]
@@ -101,6 +102,7 @@ class IterativeCrossedFactor:
 
     @cached_property
     def _spread(self) -> csr_array:
+        """S, which is -RᵀF above an identity matrix."""
         from scipy import sparse
 
         of_first = -(self._root.T.tocsr() @ self.corner_inverse.border)
@@ -114,7 +116,10 @@ class IterativeCrossedFactor:
         return self._spread @ probed.left, self._spread @ probed.right
 
     def _corner_entries(self, down: Indices, across: Indices) -> Floats:
-        """Estimate some entries of S K⁻¹ Sᵀ, on or above its diagonal."""
+        """Estimate the entries of S K⁻¹ Sᵀ at the rows `down` and the columns `across`.
+
+        They must be on or above the diagonal, with all the columns in one grouping.
+        """
         spread = self._spread
         diagonal = self.corner_inverse.for_search.diagonal
         if across[0] < self.pattern.n_first:

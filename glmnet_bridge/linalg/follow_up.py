@@ -7,6 +7,7 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.risk_sets import RiskSets
 
+# With at least this many strata, and fewer than this many rows in each, folds keep strata whole.
 _MANY_STRATA = 20
 _SMALL_STRATUM = 50  # rows, on average
 

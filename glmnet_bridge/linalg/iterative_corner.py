@@ -4,7 +4,8 @@ Groupings that are crossed at random fill in any factor. But D and F are sparse,
 gradients solve with K, to within rounding. Its determinant and entries of its inverse are estimated
 from "probes" z of random signs, for which E zᵀAz = tr A. The signs are the same in every run.
 
-Scale K to a unit diagonal, as K̃ = SKS. Since tr(K̃ - I) = 0,
+Scale K to a unit diagonal, as K̃ = SKS. (This S is diagonal, and is not that of `crossed.py`.) Since
+tr(K̃ - I) = 0,
 
     log|K| = log|S⁻²| + E zᵀ(log K̃ - K̃ + I)z.
 
@@ -42,8 +43,8 @@ if TYPE_CHECKING:
 
 _BATCH = 16  # columns that are solved for together
 _SOLVE_TOL = 1e-11
-# A search differences its gradient, so it needs few probes but smooth answers. Standard errors are
-# found once, and need the opposite.
+# The search for the variances takes finite differences of its gradient, so it needs accurate solves
+# but few probes. Standard errors are found once, and need many probes but only rough solves.
 _SEARCH_PROBES = 48
 _SEARCH_TOL = 1e-8
 _REPORT_PROBES = 512
@@ -95,14 +96,19 @@ class IterativeInverse:
         return probed_forms(rows, self._for_report)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        """Return a vector from N(0, K⁻¹), as S K̃^(-½) z for a standard normal z."""
+        """Return a vector from N(0, K⁻¹), as S K̃^(-½) z for a standard normal z.
+
+        With Lanczos's vectors as the columns of Q, K̃^(-½) z ≈ ‖z‖ Q T^(-½) e₁. Those vectors are
+        the residuals of conjugate gradients, with unit lengths and alternating signs.
+        """
         z = rng.standard_normal((len(self), 1))
         iterations: list[Iteration] = []
         residuals = [z[:, 0]]
 
         def observe(iteration: Iteration, residual: Floats) -> None:
             iterations.append(iteration)
-            residuals.append(-residual[:, 0] if len(iterations) % 2 else residual[:, 0].copy())
+            sign = (-1) ** len(iterations)
+            residuals.append(sign * residual[:, 0])
 
         self._solve(z, _SEARCH_TOL, observe)
         values, vectors = _lanczos_spectrum(iterations, 0)
@@ -147,6 +153,7 @@ class IterativeInverse:
         return solution if is_solved.all() else solution * np.nan
 
     def _probe(self, n_probes: int, tol: float) -> Probed:
+        """Estimate log|K| and K⁻¹ from `n_probes` probes, which must be whole batches."""
         size = len(self)
         left = np.empty((size, n_probes))
         right = np.empty((size, n_probes))
@@ -160,10 +167,11 @@ class IterativeInverse:
             w = self._solve(z, tol, lambda iteration, _: iterations.append(iteration)) - z
             left[:, batch] = self._scales * w / n_probes
             right[:, batch] = self._scales * z
-            for j in range(_BATCH if np.isfinite(w).all() else 0):
-                values, vectors = _lanczos_spectrum(iterations, j)
-                logdets[first + j] = size * vectors[0] ** 2 @ (np.log(values) - values + 1)
-            products = self._times(z)
+            if np.isfinite(w).all():
+                for j in range(_BATCH):
+                    values, vectors = _lanczos_spectrum(iterations, j)
+                    logdets[first + j] = size * vectors[0] ** 2 @ (np.log(values) - values + 1)
+            products = self._times(z)  # K̃z, and so K̃w = z - K̃z
             return (w * products + z * (z - products)).sum(axis=1) / 2
 
         correction = sum(parallel_map(probe_batch, range(0, n_probes, _BATCH))) / n_probes

@@ -15,6 +15,10 @@ the multiple of the highest power of 2 that it spans. The pieces that end at one
 they have a running sum of their own, along a *chain* of *nodes* with one node for each time. A time
 lies on at most one chain for each power of 2, and its sum is that of its nodes.
 
+For example, the runs 1..6 and 3..4 are both cut at 4. One chain goes through the times 1, 2, 3, and
+the two rows join its running sum at 1 and at 3. Another goes back through 6, 5, 4, and they join it
+at 6 and at 4. This is the transpose of the data structure known as a disjoint sparse table.
+
 With K times that makes K log K nodes, which is too many if most times are distinct. The times are
 then grouped in *spans* of 64. A run that leaves its span has a piece in its first span and one in
 its last. The whole spans between them are a run on a coarser grid, which is cut in two as above.
@@ -40,7 +44,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _ROUNDING = 1e-11  # of the latest time. Times that are closer, such as 0.1 + 0.2 and 0.3, are tied.
-_SAFE_RANGE = 100.0  # of η, within which one shift serves every time
+_ONE_SHIFT_RANGE = 100.0  # of η, within which one shift serves every time
 _SPAN = 64  # times, which is more than log K for any K
 
 
@@ -89,6 +93,7 @@ class RiskSets:
     def of(
         cls, start: Floats | None, stop: Floats, strata: Indices | None, events: Indices
     ) -> RiskSets:
+        """Find the event times, and each row's run of them. `events` lists rows by position."""
         n_rows = len(stop)
         ranks, distinct = _ranks(stop if start is None else np.concatenate([stop, start]))
         # A key orders moments by stratum and then by rank. Rank 0 is before every time.
@@ -96,7 +101,7 @@ class RiskSets:
         origins = np.zeros(n_rows, np.int64) if strata is None else strata * n_ranks
         stop_keys = origins + ranks[:n_rows]
         start_keys = origins
-        if start is not None:  # a row keeps its own stop, however short it is
+        if start is not None:  # a row is at risk at its stop, even if rounding ties its start to it
             start_keys = np.minimum(origins + ranks[n_rows:], stop_keys - 1)
         event_keys = np.sort(pd.unique(stop_keys[events]))
         event_strata, event_ranks = np.divmod(event_keys, n_ranks)
@@ -124,6 +129,7 @@ class RiskSets:
 
     @cached_property
     def chains(self) -> Chains:
+        """The running sums, in whichever of the module's three layouts suits these runs."""
         n_times = len(self.times)
         opens_stratum = np.diff(self.strata, prepend=-1, append=-1) != 0
         is_at_risk = self.first < self.last
@@ -133,7 +139,8 @@ class RiskSets:
             return Chains(np.arange(n_times)[::-1].copy(), opens_stratum[:0:-1], [pieces])
 
         finals = self.last - 1
-        if n_times * n_times.bit_length() <= len(finals) or n_times <= _SPAN:
+        most_nodes = n_times * n_times.bit_length()  # K log K
+        if most_nodes <= len(finals) or n_times <= _SPAN:
             return _cut_in_two(n_times, self.first, finals, is_at_risk)
         return _cut_at_spans(n_times, self.first, finals, is_at_risk)
 
@@ -142,7 +149,8 @@ class RiskSets:
         """Number the groups of rows that risk sets join. A row that is in none is a group alone."""
         n_times = len(self.times)
         is_at_risk = self.first < self.last
-        # Two neighbouring times are joined if some row is at risk at both.
+        # Two neighbouring times are joined if some row is at risk at both. `reach` is the latest
+        # end of the runs that begin at each time.
         reach = np.zeros(n_times + 1, np.int64)
         np.maximum.at(reach, self.first, self.last)
         is_joined = np.maximum.accumulate(reach)[:-1] > np.arange(1, n_times + 1)
@@ -177,7 +185,7 @@ class RiskSets:
 
     @cached_property
     def _bins(self) -> list[Bins]:
-        """The pieces, with any node and a multiplier of zero for those that are absent."""
+        """Each piece's node and multiplier, for each row. Without the piece, both are 0."""
         return [
             Bins(np.maximum(nodes, 0), (nodes >= 0).astype(np.float64))
             for nodes in self.chains.pieces
@@ -189,7 +197,7 @@ class RiskSets:
 
 
 def _ranks(moments: Floats) -> tuple[Indices, Floats]:
-    """Number the distinct times in order, from 1. Also return the earliest of each number."""
+    """Return each time's rank, from 1, and the earliest time of each rank. Near ties share one."""
     codes, distinct = pd.factorize(moments)
     order = np.argsort(distinct)
     rising = distinct[order]
@@ -209,9 +217,12 @@ def _count_up_to(rising: Indices, keys: Indices) -> Indices:
 
 def _cut_in_two(n_times: int, firsts: Indices, finals: Indices, is_chosen: Mask) -> Chains:
     """Return the chains of the chosen runs, which go from `firsts` to `finals` inclusive."""
-    # The highest bit in which its ends differ says where a run is cut.
-    levels = np.maximum(np.frexp(firsts ^ finals)[1] - 1, 0)
-    chains = Chains(np.zeros(0, np.int64), np.zeros(0, bool), [np.full(len(firsts), -1)] * 2)
+    # A run is cut at a multiple of 2**level, where level is the highest bit in which its ends
+    # differ. A run of one time is not cut, and has only its second piece.
+    _, bit_lengths = np.frexp(firsts ^ finals)
+    levels = np.maximum(bit_lengths - 1, 0)
+    absent = np.full(len(firsts), -1)
+    chains = Chains(times=np.zeros(0, np.int64), is_head=np.zeros(0, bool), pieces=[absent, absent])
     for level in np.flatnonzero(np.bincount(levels[is_chosen])).tolist():
         in_level = is_chosen & (levels == level)
         is_cut = in_level & (firsts < finals)
@@ -233,7 +244,7 @@ def _cut_at_spans(n_times: int, firsts: Indices, finals: Indices, is_chosen: Mas
     return Chains(
         np.concatenate([ends.times, n_times + middles.times]),
         np.concatenate([ends.is_head, middles.is_head]),
-        ends.pieces + [_after(ends, nodes, -1) for nodes in middles.pieces],
+        ends.pieces + [_renumbered(ends, nodes, -1) for nodes in middles.pieces],
         n_spans,
     )
 
@@ -241,7 +252,11 @@ def _cut_at_spans(n_times: int, firsts: Indices, finals: Indices, is_chosen: Mas
 def _in_blocks(
     size: int, n_times: int, firsts: Indices, has_first: Mask, finals: Indices, has_final: Mask
 ) -> Chains:
-    """Return chains within blocks of `size` times: on from `firsts`, and back from `finals`."""
+    """Return chains within blocks of `size` times.
+
+    A row that `has_first` gets a piece from its first time on to the end of that time's block. One
+    that `has_final` gets a piece from its final time back to the start of that time's block.
+    """
     n_blocks = -(-n_times // size)
     forwards = np.arange(n_blocks * size).reshape(n_blocks, size)
     # Reversing twice changes nothing, so `backwards` also gives each time's place in itself.
@@ -270,12 +285,12 @@ def _joined(one: Chains, other: Chains) -> Chains:
     return Chains(
         np.concatenate([one.times, other.times]),
         np.concatenate([one.is_head, other.is_head]),
-        [_after(one, later, earlier) for earlier, later in pairs],
+        [_renumbered(one, later, earlier) for earlier, later in pairs],
     )
 
 
-def _after(chains: Chains, nodes: Indices, if_absent: Indices | int) -> Indices:
-    """Renumber some nodes to follow those of `chains`."""
+def _renumbered(chains: Chains, nodes: Indices, if_absent: Indices | int) -> Indices:
+    """Renumber some nodes to follow those of `chains`. Where a node is -1, give `if_absent`."""
     return np.where(nodes >= 0, len(chains.times) + nodes, if_absent)
 
 
@@ -299,13 +314,14 @@ class RiskSums:
         n_times = len(sets.times)
         span_of_time = n_times + np.arange(n_times) // _SPAN
         largest = eta.max(initial=-np.inf)
-        if largest - eta.min(initial=np.inf) <= _SAFE_RANGE:
+        if largest - eta.min(initial=np.inf) <= _ONE_SHIFT_RANGE:
             node_shifts = np.full(self.n_nodes, largest)
             risk = np.exp(eta - largest)
             risks = [risk * is_present for _, is_present in sets._bins]
             shifts = np.full(n_times + chains.n_spans, largest)
             of_events = risk * sets.is_event
         else:
+            # Each node has its own shift, and a time's is the largest among its nodes and its span.
             node_shifts = _largest_at_nodes(chains, eta)
             padded = np.append(node_shifts, np.inf)  # which an absent piece reads
             risks = [np.exp(eta - padded[nodes]) for nodes in chains.pieces]
@@ -321,9 +337,10 @@ class RiskSums:
             Bins(nodes, risk if weights is None else weights * risk)
             for (nodes, _), risk in zip(sets._bins, risks, strict=True)
         ]
-        # What carries a sum on to the next node of its chain, and from a node to its time.
-        steps = -np.diff(node_shifts, prepend=0.0)
-        self._to_next = np.exp(np.where(chains.is_head, -np.inf, steps))
+        # The factors that change a sum's shift: from the node before (0 at the head of a chain,
+        # where the sum restarts), and from a node to its time.
+        log_factors = -np.diff(node_shifts, prepend=0.0)
+        self._from_previous = np.exp(np.where(chains.is_head, -np.inf, log_factors))
         self._to_time = np.exp(node_shifts - shifts[chains.times])
         if chains.n_spans:
             self._spans_to_times = _span_matrix(np.exp(shifts[span_of_time] - self.shifts))
@@ -341,7 +358,11 @@ class RiskSums:
         n_times = len(self.shifts)
         totals = np.zeros((n_times + self._chains.n_spans, *by_node.shape[1:]))
         native.sum_along_chains(
-            self._chains.times, self._to_next, self._to_time, as_table(by_node), as_table(totals)
+            self._chains.times,
+            self._from_previous,
+            self._to_time,
+            as_table(by_node),
+            as_table(totals),
         )
         by_time, by_span = np.split(totals, [n_times])
         if len(by_span):
@@ -354,7 +375,11 @@ class RiskSums:
         if self._chains.n_spans:
             by_time = np.concatenate([by_time, self._spans_to_times.T @ by_time])
         native.spread_along_chains(
-            self._chains.times, self._to_next, self._to_time, as_table(by_time), as_table(by_node)
+            self._chains.times,
+            self._from_previous,
+            self._to_time,
+            as_table(by_time),
+            as_table(by_node),
         )
         return by_node
 

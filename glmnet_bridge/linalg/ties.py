@@ -19,16 +19,16 @@ _LONGEST_RUN = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """The steps of every event time, in order.
+    """The steps of every event time, one time after another. Each time's last step comes first.
 
     Attributes
     ----------
     counts : array of int
         How many steps each time has.
     fractions : array
-        Of the tied rows, that have left at each step.
+        For each step, the fraction of each tied row that has left the risk set.
     shares : array
-        Of its time's events, that each step stands for.
+        For each step, the share of its time's events that it stands for.
     """
 
     counts: Indices
@@ -45,7 +45,8 @@ class Steps:
         n_tied = np.where(n_tied > 0, n_tied, 1.0)  # a time whose events have no weight
         edges = _edges_of_runs(n_tied.max(initial=1))
         counts = np.searchsorted(edges, n_tied)
-        run = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        first_of_time = np.repeat(np.cumsum(counts) - counts, counts)
+        run = np.arange(counts.sum()) - first_of_time  # numbered from 0 within each time
         totals = np.repeat(n_tied, counts)
         # A run holds the steps at which more than `low`, and at most `high`, events remain.
         low = edges.take(run)
@@ -75,6 +76,7 @@ class Steps:
 
 
 def _edges_of_runs(most: float) -> Floats:
+    """Return 0, 1, 2, ... up to `most` or just beyond, with gaps that widen to `_LONGEST_RUN`."""
     edges = [0]
     while edges[-1] < most:
         edges.append(edges[-1] + max(int(_LONGEST_RUN * edges[-1]), 1))

@@ -254,7 +254,7 @@ class KaplanMeier:
         return pd.DataFrame(np.rint(counts).astype(np.int64), self._groups, asked.labels)
 
     def logrank_test(self) -> pd.DataFrame:
-        """Test that the groups have the same hazard, within any strata.
+        """Test whether the groups have the same hazard, within any strata.
 
         With several causes, each has a row, which is about its hazard among those still free of
         any event. A group can have a lower risk of one cause only because another removes more of

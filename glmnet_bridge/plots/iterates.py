@@ -122,14 +122,14 @@ def _draw_contours(ax: Axes, fit: Results, optimum: Estimate, columns: list[int]
     # The other coefficients follow their regression on the pair, as in a quadratic deviance.
     coefs = optimum.coefs + points @ np.linalg.solve(root, with_pair.T)
     deviances = np.apply_along_axis(_deviance_at, 2, coefs, fit, optimum)
-    grid = np.moveaxis(centre + points @ root.T, 2, 0)
+    grid_x, grid_y = np.moveaxis(centre + points @ root.T, 2, 0)
 
-    # Contours at radii that grow faster than evenly show both the floor and the walls.
+    # Levels are closest together near the minimum, so contours show both it and the steep sides.
     excess = np.nanmin(deviances[-1]) - optimum.deviance
     if not excess > 0:  # the whole rim has invalid means
         excess = np.nanmax(deviances) - optimum.deviance
     levels = optimum.deviance + 2 * excess * np.linspace(0, 1, _N_CONTOURS + 1)[1:] ** 3
-    contours = ax.contour(*grid, deviances, levels, colors=GREY, linewidths=0.6, zorder=1)
+    contours = ax.contour(grid_x, grid_y, deviances, levels, colors=GREY, linewidths=0.6, zorder=1)
     ax.set(xlim=limits[0], ylim=limits[1])
     ax.clabel(contours, fmt="%.4g", fontsize="x-small")
 

@@ -40,7 +40,7 @@ def needs_whole_likelihood(fits: Collection[FormulaResults]) -> bool:
 
 
 def minus_twice_log_likelihoods(fit: FittedModel, rows: ModelFrame, deviances: Floats) -> Floats:
-    """Return that of each row, given its deviance at the fit's prediction."""
+    """Return minus twice each row's log-likelihood, given its deviance at the fit's prediction."""
     scale = fit.scale
     scaled = deviances / scale
     if (part := fit._find(RandomEffectsPart)) is not None:

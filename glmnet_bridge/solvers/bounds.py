@@ -30,7 +30,8 @@ from glmnet_bridge.solvers.line_search import Point, Step
 from glmnet_bridge.solvers.objective import Evaluation, Objective, Solution, Status
 from glmnet_bridge.solvers.secants import Secants
 
-_ONE_SIGNED = 0.3  # what multiplies a random start that is given a sign
+_START_SHRINKAGE = 0.3  # of the random starting values whose signs are constrained
+_N_FRACTIONS = 8  # of a step that crosses a bound, which are tried: 1, 1/2, 1/4, ...
 _MOST_SOLVES = 8  # in one step. The next step goes on from wherever they end.
 _ROUNDING = 1e-9  # standard errors: an end that is this near to a bound is on it
 
@@ -48,6 +49,7 @@ class Bounds(NamedTuple):
 
     @property
     def signs(self) -> Floats:
+        """1 for each parameter that is at least 0, -1 for one at most 0, and otherwise 0."""
         return 1.0 * (self.lower == 0) - (self.upper == 0)
 
     @property
@@ -71,7 +73,7 @@ class Bounds(NamedTuple):
     def reflected(self, start: Array) -> Array:
         """Return a random start within the bounds. Terms of one sign add up, so they are shrunk."""
         signs = self.signs
-        reflected = np.where(signs == 0, start, _ONE_SIGNED * signs * np.abs(start))
+        reflected = np.where(signs == 0, start, _START_SHRINKAGE * signs * np.abs(start))
         return self.clip(reflected).astype(start.dtype)
 
     def reached(self, params: Floats) -> Mask:
@@ -114,6 +116,7 @@ class BoundedGaussNewton(GaussNewton):
     def _direction(
         self, information: Information, factor: Factorisation, secants: Secants
     ) -> Floats:
+        """Return the step to the quadratic model's minimum within the bounds, by active sets."""
         params = self.here.params
         matrix = secants.updated(information.dense())
         score = self.here.evaluation.score
@@ -134,13 +137,15 @@ class BoundedGaussNewton(GaussNewton):
 
     def _best_clipped(self, start: Floats, step: Floats, slope: Floats, matrix: Floats) -> Floats:
         """Return the lowest point of the quadratic model, among clipped fractions of a step."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            room = np.where(step > 0, self._bounds.upper - start, self._bounds.lower - start) / step
-        first_bound = room[step != 0].min()
-        sizes = np.r_[0.5 ** np.arange(8), first_bound * (1 + 1e-12)]
+        to_bound = np.where(step > 0, self._bounds.upper - start, self._bounds.lower - start)
+        is_moving = step != 0
+        first_bound = (to_bound[is_moving] / step[is_moving]).min()
+        # The last fraction goes just past the first bound, so that clipping ends exactly on it.
+        sizes = np.r_[0.5 ** np.arange(_N_FRACTIONS), first_bound * (1 + 1e-12)]
         ends = self._bounds.clip(start + sizes[:, None] * step)
         moves = ends - start
-        return ends[np.argmax(2 * moves @ slope - np.sum(moves @ matrix * moves, axis=1))]
+        decreases = 2 * moves @ slope - np.sum(moves @ matrix * moves, axis=1)
+        return ends[np.argmax(decreases)]
 
 
 class BoundedFirstOrder(FirstOrder):
@@ -162,11 +167,12 @@ class BoundedFirstOrder(FirstOrder):
         step = super().propose()
         if not isinstance(step, Step):
             return step
-        score = self.here.evaluation.score
-        step = self._clipped(step._replace(direction=np.where(score == 0, 0.0, step.direction)))
+        score = self.here.evaluation.score  # which is exactly zero in the held parameters
+        direction = np.where(score == 0, 0.0, step.direction)
+        step = self._clipped(step._replace(direction=direction))
         if score @ step.direction > 0:
             return step
-        # Clipping has spoilt the secants' direction. It cannot spoil the steepest.
+        # The clipped step of L-BFGS no longer descends. That of steepest descent always does.
         self._secants = Secants()
         return self._clipped(Step(self._metric * score, self._step_sizes.short))
 

@@ -1,9 +1,12 @@
 """The criterion L of a mixed model, where the core can evaluate it in one call.
 
+L is minus twice the log marginal likelihood (`gradient.py`), and ψ holds the parameters that the
+outer search moves (`modes.py`).
+
 The general evaluation in `laplace.py` takes a few hundred steps of Python, which outweigh the
-arithmetic of a small model. Two kinds of model have a twin in the core, with the same value,
-gradient and average information: linear ones (`cross_products.py`) and small ones of a single
-linear predictor (`small_mixed.py`). The search uses a twin for as long as it is accurate.
+arithmetic of a small model. Two kinds of model also have a compiled evaluation, with the same
+value, gradient and average information: linear ones (`cross_products.py`) and small ones of a
+single linear predictor (`small_mixed.py`). The search uses that for as long as it is accurate.
 `tests/grouped/test_compiled_criteria.py` holds each to the general evaluation.
 """
 
@@ -59,6 +62,7 @@ class CompiledCriterion(ABC):
         return 1.0
 
     def modes(self, params: Floats, curvature: Curvature = Curvature.NONE) -> CompiledModes:
+        """Evaluate at ψ, unless the last answer was for the same ψ and no information is wanted."""
         if self._latest is None or curvature or self._latest[0] != params.tobytes():
             entries = self._entries if curvature else self._entries[:0]
             self._latest = params.tobytes(), self._solve(params, entries)

@@ -58,10 +58,11 @@ class CrossProducts(CompiledCriterion):
 
         eta = add_offset(problem.fixed.times(start), rows.offset)
         terms = problem.family.joint_likelihood.evaluate(eta, rows.response, Curvature.NONE)
-        any_theta = np.zeros(len(self._entries))
+        any_theta = np.zeros(len(self._entries))  # since the cross-products do not depend on θ
         weighted = problem.predictor(problem.is_inner, problem.effects, any_theta).constant
         assert weighted is not None
         of_fixed, border = weighted.blocks
+        # C. As y is a residual, the rows' scores are Wy and their deviance is yᵀWy.
         gram = np.empty((len(start) + 1,) * 2)
         gram[:-1, :-1] = of_fixed
         gram[-1, :-1] = gram[:-1, -1] = problem.fixed.pull_back(terms.score)
@@ -103,6 +104,8 @@ class CrossProducts(CompiledCriterion):
         if len(entries):
             information += random.factor_curvature(factor, gradient, self._mean_weight)
             evaluation.information = DenseInformation(information)
+        # A column's inflation is its sum of squares over what is left after elimination. The
+        # subtraction has lost as many digits as that ratio has.
         of_fixed = (self._squares[:-1] * inverse.diagonal()).max()
         inflation = max(of_fixed, self._squares[-1] / deviance)
         is_accurate = inflation <= MOST_INFLATION and deviance > self.problem.smooths.least_deviance

@@ -25,14 +25,18 @@ from glmnet_bridge.solvers.objective import Evaluation
 # Beyond these the arithmetic outweighs Python, and the general evaluation does less of it: it keeps
 # factors coded, reuses a Cholesky factor, and shares its nodes among the threads.
 _MOST_PRODUCTS = 2**21  # rows, times the square of the number of entries in each
-_MOST_CORNER = 200
-_MOST_ROW_NODES = 2**20
+_MOST_CORNER = 200  # effects in the dense part of the factor (`linalg/crossed.py`)
+_MOST_ROW_NODES = 2**20  # rows, times the nodes of quadrature at which each is evaluated
 
-_LAPLACE_RULE = np.zeros((2, 1))
+_LAPLACE_RULE = np.zeros((2, 1))  # quadrature with one node, at the modes
 
 
 class SmallMixed(CompiledCriterion):
-    """`start` is the first v, and `linear_term` is any f."""
+    """L as an objective in ψ.
+
+    In the notation of `modes.py`, `start` is the first guess at the modes v = (β, u), and
+    `linear_term` is f, which adds 2fᵀv to the penalised deviance that they minimise.
+    """
 
     def __init__(
         self,
@@ -96,11 +100,12 @@ class SmallMixed(CompiledCriterion):
         coefs = params[n_theta : n_theta + self._n_outer]
         log_gaps = params[n_theta + self._n_outer :]
         factor = random.factor(params[:n_theta])
-        corners = np.empty((2, n_first, n_first))
+        corners = np.empty((2, n_first, n_first))  # the information on β, and its inverse
         gap_rows = np.empty((self._n_gaps, problem.fixed.size))
-        of_factor = np.empty(factor.shape)
-        of_coefs = np.empty(problem.fixed.size)
-        of_theta = np.empty((len(entries), len(entries)))
+        factor_gradient = np.empty(factor.shape)
+        coef_gradient = np.empty(problem.fixed.size)
+        theta_information = np.empty((len(entries), len(entries)))
+        # The core fills in the arrays above. If it fails from the last modes, try the first guess.
         for start in (self._warm_start, self._start):
             modes = start.copy()
             modes[: self._n_outer] = coefs
@@ -111,9 +116,9 @@ class SmallMixed(CompiledCriterion):
                 entries,
                 modes,
                 corners,
-                of_factor,
-                of_coefs,
-                of_theta,
+                factor_gradient,
+                coef_gradient,
+                theta_information,
                 gap_rows,
             )
             if math.isfinite(value):
@@ -123,12 +128,14 @@ class SmallMixed(CompiledCriterion):
         self._warm_start = modes
 
         corner, inverse = corners
-        gradient = np.concatenate([of_factor[random.entries], of_coefs[~problem.is_inner]])
+        gradient = np.concatenate(
+            [factor_gradient[random.entries], coef_gradient[~problem.is_inner]]
+        )
         evaluation = Evaluation(value - self._constant, gradient / -2)
         if len(entries):
             information = np.zeros((len(params), len(params)))
-            of_theta += random.factor_curvature(factor, of_factor, weight)
-            information[:n_theta, :n_theta] = of_theta
+            theta_information += random.factor_curvature(factor, factor_gradient, weight)
+            information[:n_theta, :n_theta] = theta_information
             if self._n_gaps:
                 of_fixed = np.block([[corner, gap_rows[:, :n_first].T], [gap_rows]])
                 information[n_theta:, n_theta:] = outer_information(of_fixed, problem.is_inner)
@@ -143,6 +150,7 @@ class SmallMixed(CompiledCriterion):
 
 
 def _compiled_loss(problem: MixedProblem) -> native.Likelihood | native.Link | None:
+    """Return the core's likelihood, or an ordinal model's link, or None if the core has neither."""
     likelihood = problem.family.joint_likelihood
     fixed = problem.fixed
     if isinstance(likelihood, ThresholdRows):

@@ -1,10 +1,10 @@
 """The steps of `descent.py` taken by the core, a stretch of lambdas in each call.
 
-On all but tall tables, a Newton step is too short for Python to keep up. The core takes the same
-steps (`_core/src/kernels/path.cpp`) for the families that it knows and for the multinomial. Only
-the quadratic model is minimised otherwise: through a Cholesky factor that is updated from one λ to
-the next, where the general descent starts afresh with sweeps. It releases the GIL, so folds can run
-on separate threads.
+Unless there are very many rows, Python's overhead costs more than a Newton step's arithmetic. The
+core takes the same steps (`_core/src/kernels/path.cpp`) for the families that it knows and for the
+multinomial. The one difference is how it minimises the quadratic model: it updates a Cholesky
+factor from one λ to the next, where the general descent starts afresh with coordinate descent. It
+releases the GIL, so folds can run on separate threads.
 
 Least squares with no more columns than rows reads the rows only once, for its Gram matrix.
 
@@ -32,6 +32,11 @@ _MOST_FREE = 2500  # coordinates, whose Cholesky factor the core keeps
 _MOST_VALUES = 1 << 23
 _MOST_STORED = 1 << 20  # values in factors' columns; with more, it pays to leave them coded
 _ROOM = 1 << 16  # nonzero coefficients in a stretch
+_LIKELY_WIDEST_SET = 1000  # columns in the working set, as a guess before the path is known
+_NARROW_RIDGE = 256  # coordinates, with which the core takes a ridge however few the rows are
+# The Gram of all the columns pays if there are at most this many, and so many more for each lambda.
+_GRAM_COLUMNS = 200
+_GRAM_COLUMNS_PER_LAMBDA = 20
 
 
 def suits_core(design: Design, family: Family, options: PathOptions) -> bool:
@@ -44,10 +49,11 @@ def suits_core(design: Design, family: Family, options: PathOptions) -> bool:
         return True
     n_rows = design.n_rows
     n_coordinates = design.n_columns * len(family.predictors)
-    if options.l1_ratio == 0 and n_coordinates > min(max(2 * n_rows, 256), _MOST_FREE):
+    widest_ridge = min(max(2 * n_rows, _NARROW_RIDGE), _MOST_FREE)
+    if options.l1_ratio == 0 and n_coordinates > widest_ridge:
         return False  # a wide ridge is solved in the dual
     n_coded = design.n_columns - len(design.dense)
-    widest_set = min(design.n_columns, n_rows, 1000)
+    widest_set = min(design.n_columns, n_rows, _LIKELY_WIDEST_SET)
     return n_rows * widest_set <= _MOST_VALUES and n_rows * n_coded <= _MOST_STORED
 
 
@@ -90,20 +96,20 @@ def compiled_stretches(
         if not n_solved:
             return
         n_values = counts[:n_solved].sum()
-        converged = np.ones(n_solved, dtype=bool)
         yield Stretch(
             counts=counts[:n_solved],
             coordinates=coordinates[:n_values].copy(),
             values=values[:n_values].copy(),
             deviance=deviances[:n_solved],
-            converged=converged,
-            on_boundary=~converged,
-            separated=~converged,
+            converged=np.ones(n_solved, dtype=bool),
+            on_boundary=np.zeros(n_solved, dtype=bool),
+            separated=np.zeros(n_solved, dtype=bool),
         )
         remaining = remaining[n_solved:]
 
 
 def _solver(descent: PathDescent, options: PathOptions, lambda_max: float) -> native.Path:
+    """Pack the problem for the core, in the order in which `bindings/path.cpp` unpacks it."""
     columns = descent.columns
     design = columns.design
     rows = descent.rows
@@ -135,7 +141,8 @@ def _solver(descent: PathDescent, options: PathOptions, lambda_max: float) -> na
 
 def _suits_gram(design: Design, family: Family, options: PathOptions) -> bool:
     """Return whether this is least squares, with enough lambdas to repay a Gram of all columns."""
-    widest = min(design.n_rows, 200 + 20 * options.n_lambdas, _MOST_FREE)
+    repaid_columns = _GRAM_COLUMNS + _GRAM_COLUMNS_PER_LAMBDA * options.n_lambdas
+    widest = min(design.n_rows, repaid_columns, _MOST_FREE)
     return family.is_least_squares and design.n_columns <= widest
 
 

@@ -113,7 +113,7 @@ class Table:
         return Source(used, argument_columns, self.index, guard)
 
     def _plain_runs(self, names: tuple[str, ...]) -> list[Run]:
-        """Return those of a wide frame's columns that can be read in blocks."""
+        """Return the runs of a wide frame's columns that can be read in blocks."""
         is_irregular = bool(self._added) or len(self._positions) < len(self.names)
         if self._frame is None or len(names) < SHORTEST_RUN or is_irregular:
             return []

@@ -17,7 +17,9 @@ from glmnet_bridge.linalg.observations import Observations
 from glmnet_bridge.linalg.threads import row_chunks
 
 _MANY_CLUSTERS = 300  # with which no correction is needed
-_LEAST_TOTAL = 1.4  # of h: the intercept gives 1, and each variable its share between clusters
+# The least sum of h that is corrected. The intercept gives 1, and each variable adds the share of
+# its variance that lies between clusters.
+_LEAST_TOTAL = 1.4
 _MOST_LEVERAGE = 0.95
 _ROWS_AT_ONCE = 4096
 
@@ -39,5 +41,6 @@ def with_cluster_leverages(
     leverages = inverse.variances(totals) / sizes
     if not leverages.sum() >= _LEAST_TOTAL:
         return score
-    inflation = (1 - np.minimum(leverages, _MOST_LEVERAGE)) ** -0.25 - 1
-    return score + weight * (inflation * np.bincount(codes, score) / sizes)[codes]
+    inflation = (1 - np.minimum(leverages, _MOST_LEVERAGE)) ** -0.25 - 1  # CR2's power is -0.5
+    added_per_weight = inflation * np.bincount(codes, score) / sizes
+    return score + weight * added_per_weight[codes]

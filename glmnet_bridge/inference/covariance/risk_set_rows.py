@@ -45,15 +45,18 @@ class RiskSetRows(FormedRows):
         columns = rows.plain[:, 0] if isinstance(rows, FormedRows) else rows.design.to_dense()
         n_rows, width = columns.shape
         n_coefs = len(causes) * width
-        plain = np.zeros((n_rows, 2 * len(causes), n_coefs + with_levels * len(causes)))
+        n_levels = len(causes) if with_levels else 0
+        # By row, working predictor and column. Cause k has the predictors 2k, whose columns are
+        # xᵢ - mᵢ, and 2k + 1, whose columns are mᵢ - x̄ᵢ.
+        plain = np.zeros((n_rows, 2 * len(causes), n_coefs + n_levels))
         for k, terms in enumerate(causes):
             own = slice(k * width, (k + 1) * width)
             means = terms.summed_means(columns)
             means /= np.where(terms.expected > 0, terms.expected, np.inf)[:, None]
             np.subtract(columns, means, out=plain[:, 2 * k, own])
             sets = terms.sums.sets
-            own_means = terms.risk_means(columns)[sets.event_times]
-            plain[sets.events, 2 * k + 1, own] = means[sets.events] - own_means
+            means_at_events = terms.risk_means(columns)[sets.event_times]
+            plain[sets.events, 2 * k + 1, own] = means[sets.events] - means_at_events
             if with_levels:
                 plain[:, 2 * k, n_coefs + k] = 1
         scores = [each for terms in causes for each in (terms.score, terms.observed)]
@@ -109,13 +112,14 @@ class WithBaselineHazards(Linearised):
         return cls(formed, inverse, ridge, 1.0, bread, loadings)
 
     def clustered(self, data: Dataset, power: float) -> Clustered:
+        """Correct the clusters' scores for the leverage of each stratum's baseline hazard."""
         original = cast(RiskSetRows, data)
         assert original.follow_up is not None
         strata = original.follow_up.strata
         if strata is None or not power:
             return Clustered(data, self._covariance)
         cells = Cells.of(data, LevelCodes(lambda _: strata, int(strata.max()) + 1))
-        has_levels = np.arange(original.scores.shape[1]) % 2 == 0
+        has_levels = np.arange(original.scores.shape[1]) % 2 == 0  # each cause's first predictor
         rows = cast(WorkingRows, cells.corrected(data, power, has_levels))
         if rows is not original:
             rows = less_overall_leverage(original, rows, [cells], power)

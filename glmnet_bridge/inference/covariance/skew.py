@@ -23,7 +23,17 @@ _AS_NORMAL = 1e6  # degrees of freedom
 
 
 class VarianceSkew(NamedTuple):
-    """For each of some logs: D as `fitted`, D as REML has it, and s. `n_groups` is the least."""
+    """The variances' share D of each of some log means.
+
+    Attributes
+    ----------
+    fitted, restricted : array
+        D as the fit estimates it, and as REML does.
+    errors : array
+        Its standard error s.
+    n_groups : int
+        The number of groups in the grouping that has fewest.
+    """
 
     fitted: Floats
     restricted: Floats
@@ -41,7 +51,7 @@ class VarianceSkew(NamedTuple):
 
         dfs = np.minimum(dfs, _AS_NORMAL)
         of_rest = stdtrit(dfs, tails) ** 2 * np.maximum(log_errors**2 - self.errors**2, 0)
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore"):  # Satterthwaite's ν = 2 (D / s)²
             by_moments = np.where(self.errors > 0, 2 * (self.restricted / self.errors) ** 2, 0)
         # Near zero, a variance errs as the groups' mean square does, which has more df than it.
         between_groups = np.clip(dfs, 1, max(self.n_groups - 1, 1))

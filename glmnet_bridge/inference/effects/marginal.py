@@ -167,7 +167,8 @@ class Margins(NamedTuple):
         along = partial(average_predictions, variable=variable, values=values, points=points)
         average = partial(along, question=question, reference=reference)
         if reference is None:
-            measured, factors = self.measure(average), None
+            measured = self.measure(average)
+            factors = None
         else:
             measured, factors = self._measure_contrasts(average, question)
         averages = measured.averages

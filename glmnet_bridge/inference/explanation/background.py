@@ -1,7 +1,8 @@
 """All that explanations need to know of the training rows, and the explanations themselves.
 
-A term of one variable needs only its mean. A term of a few needs stand-ins for each part of
-its variables. A network, or a term of more, needs stand-ins for them all. See `stand_ins.py`.
+A term of one variable needs only its mean. A term of a few needs stand-ins, which are synthetic
+rows, for each subset of its variables. A network, or a term of more, needs walkers, which are
+synthetic rows of them all. `stand_ins.py` makes both, and `shapley.py` uses them.
 """
 
 from collections.abc import Iterable
@@ -36,8 +37,8 @@ from glmnet_bridge.linalg.directions import drift
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.predictors.linear import LinearPredictor
 
-# The most variables whose sets are all enumerated: in a product, and in any other term.
-_MOST_CROSSED = 6
+# The most variables whose subsets are all enumerated: in a multilinear term, and in any other.
+_MOST_MULTILINEAR = 6
 _MOST_ENUMERATED = 4
 
 
@@ -75,19 +76,21 @@ class Background(NamedTuple):
         """
         spec = frame.spec
         totals = data.total(_column_totals, spec.layout.n_fixed, surface.separation)
-        if not totals[0]:
+        total_weight = totals[0]
+        if not total_weight:
             raise DataError(
                 "Separation makes every prediction infinite, so there is no average to explain "
                 "them against. Fit with firth=True, or with a penalty."
             )
-        background = cls(totals[1:] / totals[0], {}, {}, {})
+        background = cls(column_means=totals[1:] / total_weight, means={}, stand_ins={}, walkers={})
         predictor = surface.predictor
         components = Components.of(spec, predictor, n_predictors).parts
-        in_need = [each for each in components if len(each.variables) > 1 or not _is_fixed(each)]
+        # The columns' means are enough for a fixed term of one variable.
+        need_rows = [part for part in components if len(part.variables) > 1 or not _is_fixed(part)]
         is_on_path = isinstance(predictor, LinearPredictor)
-        if in_need:
+        if need_rows:
             sample = _sample(frame, surface.separation, least_rows)
-            for component in in_need:
+            for component in need_rows:
                 background._add(component, sample, is_on_path)
         if is_on_path:
             return background
@@ -95,6 +98,7 @@ class Background(NamedTuple):
         return background._replace(column_means=np.zeros(0), means=means)
 
     def _add(self, component: Component, sample: Sample, is_on_path: bool) -> None:
+        """Store a component's mean, unless `column_means` can give it, and its stand-ins."""
         n_rows = len(sample.weights)
         if not _is_fixed(component):
             self.means[component.name] = sample.weights @ component(sample.inputs, n_rows)
@@ -105,11 +109,15 @@ class Background(NamedTuple):
         self._add_stand_ins(component, sample, is_on_path)
 
     def _add_stand_ins(self, component: Component, sample: Sample, is_on_path: bool) -> None:
-        """The points of a path share one background, which must therefore suit any coefficients."""
+        """Store stand-ins or walkers for a component of several variables.
+
+        The points of a path share one background. So it is matched to each of a term's columns, and
+        then suits any coefficients.
+        """
         variables = component.variables
         if len(variables) < 2:
             return
-        most = _MOST_CROSSED if component.is_multilinear else _MOST_ENUMERATED
+        most = _MOST_MULTILINEAR if component.is_multilinear else _MOST_ENUMERATED
         if isinstance(component, Network) or len(variables) > most:
             component = _by_column(component)
             self.walkers[component.name] = walkers_for(component, sample, self.mean(component))

@@ -34,14 +34,22 @@ from glmnet_bridge.predictors.linear import LinearPredictor
 
 
 class Reading(NamedTuple):
-    """The `keys` of each variable's inputs, and the `shared` factors, under their own keys."""
+    """Which inputs a component reads. See `inputs.py` for the terms.
+
+    Attributes
+    ----------
+    keys : dict
+        For each variable, the names of the inputs that change with it.
+    shared : dict
+        The factors of several variables, by name, which are computed again for each mixed row.
+    """
 
     keys: dict[str, tuple[str, ...]]
     shared: dict[str, Factor]
 
     @classmethod
     def of(cls, spec: DesignSpec, factors: Mapping[str, Factor]) -> "Reading":
-        keys: dict[str, dict[str, None]] = defaultdict(dict)
+        keys: dict[str, dict[str, None]] = defaultdict(dict)  # the inner ones are ordered sets
         shared = {}
         for key, factor in factors.items():
             first, *others = variables_of(spec, factor)
@@ -210,7 +218,11 @@ def _fixed_terms(spec: DesignSpec, coefs: Floats) -> Iterator[TermSum]:
 
 
 def _grouped(spec: DesignSpec, term: RandomTerm, coefs: Floats) -> TermSum:
-    """A grouping such as a:b counts as one variable, since most mixtures of it are no group."""
+    """Return the component of a term of random or absorbed effects.
+
+    A grouping such as a:b counts as one variable, since one row's a with another's b is seldom a
+    group that the fit has seen.
+    """
     call = term.call
     parts = spec.groupings[call.grouping].parts
     columns_read = {column for part in parts for column in part.expression.columns}
@@ -224,6 +236,7 @@ def _grouped(spec: DesignSpec, term: RandomTerm, coefs: Floats) -> TermSum:
 
 
 def _offsets(spec: DesignSpec, n_predictors: int) -> Iterator[Offset]:
+    """Yield a component for each offset() term, and for the offset= and exposure= arguments."""
     units = np.eye(n_predictors)
     of_mean = spec.by_predictor(np.ones(1))[0] if spec.shares_offset else units[0]
     for number, predictor in enumerate(spec.predictors.values()):

@@ -8,9 +8,11 @@ variables is worth
 The Shapley value φⱼ is the mean, over all orders of the variables, of the change in v when j joins
 those before it. So Σ φⱼ = f(x) - E f(Z).
 
-With few variables, every set is enumerated. With more, each stand-in for Z walks to x one variable
-at a time, in an order and in its reverse. That pair gives the mean over all orders if the variables
-interact only two at a time.
+The expectation is taken over *stand-ins*: synthetic rows that summarise the background
+(`stand_ins.py`). With few variables, every set is enumerated. With more, the orders are sampled.
+Each stand-in is then a *walker*, which is changed into x one variable at a time, in its own order
+and in the reverse. That antithetic pair gives the mean over all orders if the variables interact
+only two at a time.
 
 References: Lundberg and Lee (2017), A unified approach to interpreting model predictions; Mitchell,
 Cooper, Frank and Holmes (2022), Sampling permutations for Shapley value estimation.
@@ -38,7 +40,7 @@ class StandIns(NamedTuple):
 
 
 class Walkers(NamedTuple):
-    """Made-up rows of all the variables.
+    """Made-up rows of all the variables, each with an order in which they are to change.
 
     Attributes
     ----------
@@ -62,7 +64,7 @@ def proper_subsets(variables: Sequence[str]) -> Iterator[tuple[str, ...]]:
 def enumerated(
     component: Component, rows: Inputs, n_rows: int, mean: Floats, stand_ins: Sequence[StandIns]
 ) -> Floats:
-    """Return the values by row, variable and linear predictor.
+    """Return exact Shapley values by row, variable and linear predictor.
 
     `mean` is E f(Z), and `stand_ins` has the rest of the variables for each of `proper_subsets`.
     """
@@ -90,6 +92,7 @@ def crossed(component: Component, own: Inputs, at: Indices, rest: Inputs, n_rest
 
 
 def _averaged(component: Component, own: Inputs, n_rows: int, rest: StandIns) -> Floats:
+    """Return v(S) for each row, where `own` has the variables in S and `rest` has the others."""
     n_rest = len(rest.weights)
     batches = _batches(n_rows, n_rest * len(component.variables))
     means = [rest.weights @ crossed(component, own, at, rest.inputs, n_rest) for at in batches]
@@ -110,7 +113,11 @@ def sampled(component: Component, rows: Inputs, n_rows: int, walkers: Walkers) -
 def walked(
     component: Component, rows: Inputs, ends: Indices, walkers: Walkers, starts: Indices
 ) -> Floats:
-    """Return the change that each variable makes, on walks from some walkers to some rows."""
+    """Return the change in f that each variable makes, by walk, variable and linear predictor.
+
+    Walk i goes from the walker at `starts[i]` to the row at `ends[i]`. Its changes are the means of
+    those in the walker's order and in the reverse.
+    """
     k = len(component.variables)
     changes = []
     for at in _batches(len(ends), 2 * k * k):
@@ -118,14 +125,15 @@ def walked(
         turns = np.stack([forwards, k - 1 - forwards], axis=1)  # by walk, direction and variable
         mixed = {}
         for j, variable in enumerate(component.variables):
-            has_changed = turns[:, :, j, None] < np.arange(k + 1)
+            has_changed = turns[:, :, j, None] < np.arange(k + 1)  # by walk, direction and step
             for key in component.reading.keys[variable]:
                 end = rows[key][ends[at], None, None]
                 start = walkers.inputs[key][starts[at], None, None]
+                # An input of several columns, such as a spline basis, has one more axis.
                 is_end = has_changed if end.ndim == 3 else has_changed[..., None]
                 mixed[key] = np.where(is_end, end, start).reshape(-1, *end.shape[3:])
-        heights = component(mixed, len(at) * 2 * (k + 1)).reshape(len(at), 2, k + 1, -1)
-        by_variable = np.take_along_axis(np.diff(heights, axis=2), turns[..., None], axis=2)
+        outputs = component(mixed, len(at) * 2 * (k + 1)).reshape(len(at), 2, k + 1, -1)
+        by_variable = np.take_along_axis(np.diff(outputs, axis=2), turns[..., None], axis=2)
         changes.append(by_variable.mean(axis=1))
     return np.concatenate(changes)
 

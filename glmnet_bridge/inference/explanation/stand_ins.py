@@ -2,6 +2,10 @@
 
 No real row is among them. Each number is a mean over a bin of several rows.
 
+A *code* is an input that cannot be averaged, such as a factor's level. A *cell* holds the rows that
+have one combination of codes, and a *bin* is a part of a cell with similar numbers. A variable's
+*scores* are the ranks of its values. For "input" and "key", see `inputs.py`.
+
 A product of numbers and factors needs only the mean product of the numbers in each cell of the
 factors. For any other term of a few variables, the bins' weights are calibrated, as a survey's are,
 so that the term has the same averages over the stand-ins as over the rows (Deville and Särndal
@@ -30,12 +34,15 @@ from glmnet_bridge.linalg.grouped import crossed_codes
 
 LEAST_ROWS = 5  # behind any number or raw label that a file may hold
 _MOST_RARE = 0.05  # of the rows, whose raw labels may be replaced
-_MOST_BINS = 256
+_MOST_BINS = 256  # of a term's numbers. It is also the most walkers.
 _PROBES = 24  # values of the other variables, at which a term's averages are matched
 _STEPS_PER_ROW = 2_000  # evaluations of a network, to explain one row
 _LEAST_WALKERS = 32
-_CENTRING_STEPS = 65_000  # evaluations, unless they would take in fewer rows than the next
+# The centres come from as many rows as this many evaluations allow, but from no fewer than so many.
+_CENTRING_STEPS = 65_000
 _CENTRING_ROWS = 1_024
+_CONSTANT = 1e-12  # a term's variation over the stand-ins, relative to its size, that is rounding
+_LEAST_SINGULAR_VALUE = 1e-7  # relative to the largest, below which probes repeat one another
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +104,7 @@ def _mean_products(keys: Sequence[str], sample: Sample) -> StandIns | None:
     if np.bincount(cells).min() < sample.least_rows:
         return None
 
+    # The first number is given the whole of the mean product, and the others are set to 1.
     carrier, *others = numeric
     shares = np.bincount(cells, sample.weights).astype(np.float64)
     multipliers = sample.weights / shares[cells] * math.prod(sample.inputs[key] for key in others)
@@ -140,16 +148,16 @@ def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
     # spaced quantiles of all the rows. So a variable that acts alone has almost no sampling error.
     n_few = max(_CENTRING_STEPS // steps_per_walker, _CENTRING_ROWS)
     n_few = n_walkers * math.ceil(n_few / n_walkers)
-    few = rng.permutation(_quantiles(np.argsort(np.lexsort(scores)), sample.weights, n_few))
+    lexical_ranks = np.argsort(np.lexsort(scores))
+    few = rng.permutation(_quantiles(lexical_ranks, sample.weights, n_few))
     ranks = np.column_stack([_ranks(each[few]) for each in scores])
     walker_ranks = _ranks_correlated_like(ranks, n_walkers, rng)
     rows: Inputs = {}
     made_up: Inputs = {}
     for j, variable in enumerate(component.variables):
         keys = component.keys_of([variable])
-        rows |= taken(
-            sample.inputs, keys, _quantiles(scores[j], sample.weights, n_few)[ranks[:, j]]
-        )
+        rows_at_quantiles = _quantiles(scores[j], sample.weights, n_few)
+        rows |= taken(sample.inputs, keys, rows_at_quantiles[ranks[:, j]])
         bins, bin_scores = _binned(component, [variable], sample, n_walkers)
         quantiles = _quantiles(bin_scores, bins.weights, n_walkers)
         made_up |= taken(bins.inputs, keys, quantiles[walker_ranks[:, j]])
@@ -158,7 +166,9 @@ def walkers_for(component: Component, sample: Sample, mean: Floats) -> Walkers:
     # Each walker is used equally often, so that its own error cancels from a row's values.
     walks = np.arange(n_few)
     changes = walked(component, rows, walks, walkers, walks % n_walkers)
-    return walkers._replace(centres=_centres(changes, mean - component(made_up, n_walkers).mean(0)))
+    # The mean changes must add up to the gap between the rows' mean and the walkers'.
+    total_change = mean - component(made_up, n_walkers).mean(axis=0)
+    return walkers._replace(centres=_centres(changes, total_change))
 
 
 def _centres(changes: Floats, total: Floats) -> Floats:
@@ -182,6 +192,7 @@ def _binned(
     cells = _cells(sample, [key for key in keys if key not in numeric])
 
     split_by = [each for each in variables if set(component.keys_of([each])) & set(numeric)]
+    # A cell gets bins in proportion to its weight, and each variable cuts it equally often.
     n_pieces = n_bins * np.bincount(cells, sample.weights)[cells]
     for variable in split_by if n_bins > 1 else ():
         scores = sample.scores(component, variable)
@@ -255,7 +266,8 @@ def _without_rare_labels(key: str, sample: Sample) -> Array:
 def _split(cells: Indices, scores: Indices, n_pieces: Array, least_rows: int) -> Indices:
     """Cut each cell into runs of equally many rows, by their scores. `n_pieces` is given by row."""
     sizes = np.bincount(cells)
-    places = _ranks(cells * len(cells) + scores) - (np.cumsum(sizes) - sizes)[cells]
+    cell_starts = np.cumsum(sizes) - sizes
+    places = _ranks(cells * len(cells) + scores) - cell_starts[cells]  # within each row's cell
     counts = np.maximum(np.minimum(np.rint(n_pieces), sizes[cells] // least_rows), 1)
     pieces = places * counts.astype(np.int64) // sizes[cells]
     return crossed_codes(cells, pieces)
@@ -264,7 +276,9 @@ def _split(cells: Indices, scores: Indices, n_pieces: Array, least_rows: int) ->
 def _calibrated(
     component: Component, subset: Sequence[str], sample: Sample, stand_ins: StandIns
 ) -> StandIns:
-    """Change the weights as little as gives the rows' own averages, at some values of `subset`.
+    """Reweight the stand-ins to give the rows' own averages, at some values of `subset`.
+
+    The change in the weights is the least in the chi-squared distance, so some may be negative.
 
     A product, a ratio or a spline surface is a short sum of products g(x) h(z). Matching it at a
     few x then matches the mean of every h, and so the average at every other x.
@@ -278,15 +292,16 @@ def _calibrated(
     ]
 
     n_stand_ins = len(stand_ins.weights)
-    heights = crossed(component, own, probes, stand_ins.inputs, n_stand_ins)
-    heights = heights.transpose(0, 2, 1).reshape(-1, n_stand_ins)
-    means = heights @ stand_ins.weights
+    outputs = crossed(component, own, probes, stand_ins.inputs, n_stand_ins)
+    outputs = outputs.transpose(0, 2, 1).reshape(-1, n_stand_ins)
+    means = outputs @ stand_ins.weights
     # With each row of the system centred, the least changes add up to zero.
     roots = np.sqrt(stand_ins.weights)
-    system = (heights - means[:, None]) * roots
-    if not np.abs(system).max() > 1e-12 * np.abs(heights).max():  # it is constant, but for rounding
+    system = (outputs - means[:, None]) * roots
+    if not np.abs(system).max() > _CONSTANT * np.abs(outputs).max():
         return stand_ins
-    changes = roots * np.linalg.lstsq(system, np.ravel(targets) - means, rcond=1e-7)[0]
+    shortfalls = np.ravel(targets) - means
+    changes = roots * np.linalg.lstsq(system, shortfalls, rcond=_LEAST_SINGULAR_VALUE)[0]
     weights = stand_ins.weights + changes
     return stand_ins._replace(weights=weights / weights.sum())
 
@@ -296,13 +311,15 @@ def _probes(component: Component, variables: Sequence[str], sample: Sample) -> I
     joint = np.zeros(len(sample.weights), np.int64)
     for variable in variables:
         joint = crossed_codes(joint, sample.scores(component, variable))
-    holders = _members(joint)
-    holders = holders[np.argsort(sample.scores(component, variables[0])[holders], kind="stable")]
+    distinct_rows = _members(joint)
+    distinct_rows = distinct_rows[
+        np.argsort(sample.scores(component, variables[0])[distinct_rows], kind="stable")
+    ]
     count = _PROBES
     if isinstance(component, TermSum) and component.is_multilinear:
         count = min(count, 3 * len(component.columns))  # each column is one product
-    spaced = np.linspace(0, len(holders) - 1, count)
-    return holders[np.unique(np.rint(spaced).astype(np.int64))]
+    spaced = np.linspace(0, len(distinct_rows) - 1, count)
+    return distinct_rows[np.unique(np.rint(spaced).astype(np.int64))]
 
 
 def _ranks_correlated_like(ranks: Indices, count: int, rng: np.random.Generator) -> Indices:
@@ -311,7 +328,7 @@ def _ranks_correlated_like(ranks: Indices, count: int, rng: np.random.Generator)
     root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
     noise = rng.uniform(size=(count, len(root)))
     left, _, right = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)
-    uncorrelated = left @ right
+    uncorrelated = left @ right  # the orthonormal columns that are nearest to the centred noise
     return np.column_stack([_ranks(column) for column in (uncorrelated @ root).T])
 
 

@@ -25,7 +25,7 @@ from glmnet_bridge.inference.survival.times import ROUNDING
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_MOST_BLOCKS = 256
+_MOST_BLOCKS = 256  # in each stratum
 _LARGEST_LOG_RATIO = 300.0  # of hazards, so that none overflows
 
 
@@ -38,7 +38,7 @@ class Quantity(NamedTuple):
 
 
 class RowValues(NamedTuple):
-    """Each row's quantity, its slopes in η, and those in its own stratum's blocks of hazard."""
+    """Each row's quantity, and its derivatives in η and in its stratum's `Blocks.hazards`."""
 
     values: Floats
     in_eta: Floats
@@ -49,7 +49,9 @@ class Baseline(NamedTuple):
     """The `jumps` of each cause's hazard at the event `times`, for a row whose η is `centre`.
 
     The times are sorted within their `strata`. Each stratum's follow-up ends at its `last_times`.
-    If some columns are aliased, `alias_levels` says where each stratum lies along the fit's probe.
+    A combination of columns that is constant within strata is aliased with their baselines. The fit
+    keeps one such combination as its probe, and `alias_levels` has its value in each stratum. A new
+    row with another value has no determined prediction.
     """
 
     times: Floats
@@ -74,11 +76,11 @@ class Blocks:
         self._quantity = quantity
         self._centre = baseline.centre
         n_strata = len(baseline.last_times)
-        self._has_rivals = baseline.jumps.shape[1] > 1
+        has_competing_causes = baseline.jumps.shape[1] > 1
         used = np.flatnonzero(baseline.times <= quantity.time * ROUNDING)
         strata = baseline.strata[used]
         blocks = np.zeros(len(used), np.int64)
-        if quantity.kind == "rmst" or (quantity.kind == "risk" and self._has_rivals):
+        if quantity.kind == "rmst" or (quantity.kind == "risk" and has_competing_causes):
             blocks = _blocks_within(strata, baseline.jumps[used].sum(axis=1))
         width = int(blocks.max(initial=0)) + 1
         cells = strata * width + blocks
@@ -93,10 +95,10 @@ class Blocks:
             np.minimum.at(starts, (strata, blocks), times)
             self._durations = np.diff(starts, axis=1)
             durations = self._durations[strata, blocks]
-            late = (times - starts[strata, blocks]) / np.where(durations > 0, durations, 1)
+            elapsed = (times - starts[strata, blocks]) / np.where(durations > 0, durations, 1)
             has_next = blocks + 1 < width
-            self.merging = _matrix(1 - late, cells, used, shape)
-            self.merging += _matrix(late[has_next], cells[has_next] + 1, used[has_next], shape)
+            self.merging = _matrix(1 - elapsed, cells, used, shape)
+            self.merging += _matrix(elapsed[has_next], cells[has_next] + 1, used[has_next], shape)
         self.hazards = (self.merging @ baseline.jumps).reshape(n_strata, width, -1)
 
     def evaluate(self, eta: Floats, strata: Indices) -> RowValues:
@@ -117,27 +119,34 @@ class Blocks:
     def _restricted_means(self, totals: Floats, strata: Indices) -> tuple[Floats, Floats]:
         """Return the areas under S, and their slopes in each block's hazard."""
         durations = self._durations[strata]
-        areas_left = _from_each_on(durations * np.exp(-np.cumsum(totals, axis=1)))
+        areas_left = _tail_sums(durations * np.exp(-np.cumsum(totals, axis=1)))
         before_any_event = self._quantity.time - durations.sum(axis=1)
         return before_any_event + areas_left[:, 0], -areas_left[:, :, None]
 
 
 def _risks(hazards: Floats, totals: Floats, cause: int) -> tuple[Floats, Floats]:
-    """Return F, and its slopes in each block's hazard of each cause."""
-    totals = np.maximum(totals, 1e-300)
-    after = np.exp(-np.cumsum(totals, axis=1))
-    before = np.hstack([np.ones((len(after), 1)), after[:, :-1]])
-    per_hazard = before * -np.expm1(-totals) / totals
-    own = hazards[:, :, cause]
-    gains = per_hazard * own
-    from_here = _from_each_on(gains)
-    in_any = (after - per_hazard) * own / totals - (from_here - gains)
-    slopes = np.repeat(in_any[:, :, None], hazards.shape[2], axis=2)
-    slopes[:, :, cause] += per_hazard
-    return from_here[:, 0], slopes
+    """Return Fₖ, and its derivatives in each block's hazard of each cause.
+
+    With qⱼ = Sⱼ₋₁ (1 - exp(-aⱼ)) / aⱼ, block j adds qⱼ aⱼₖ to Fₖ. Any cause's hazard there changes
+    qⱼ, and lowers the survival on which all later blocks depend:
+
+        ∂Fₖ/∂aⱼₘ = (Sⱼ - qⱼ) aⱼₖ / aⱼ - Σ_{l > j} qₗ aₗₖ,    plus qⱼ if m = k.
+    """
+    totals = np.maximum(totals, 1e-300)  # so that qⱼ has its limit in a block without hazard
+    survival = np.exp(-np.cumsum(totals, axis=1))
+    survival_before = np.hstack([np.ones((len(survival), 1)), survival[:, :-1]])
+    risk_per_hazard = survival_before * -np.expm1(-totals) / totals
+    of_cause = hazards[:, :, cause]
+    increments = risk_per_hazard * of_cause
+    risk_left = _tail_sums(increments)
+    in_any_cause = (survival - risk_per_hazard) * of_cause / totals - (risk_left - increments)
+    slopes = np.repeat(in_any_cause[:, :, None], hazards.shape[2], axis=2)
+    slopes[:, :, cause] += risk_per_hazard
+    return risk_left[:, 0], slopes
 
 
-def _from_each_on(values: Floats) -> Floats:
+def _tail_sums(values: Floats) -> Floats:
+    """Sum each row from each column to the last."""
     return np.cumsum(values[:, ::-1], axis=1)[:, ::-1]
 
 
@@ -148,6 +157,7 @@ def _blocks_within(strata: Indices, jumps: Floats) -> Indices:
     counts = np.bincount(strata)[strata]
     before = np.cumsum(jumps) - jumps
     hazard_shares = (before - before[firsts]) / np.bincount(strata, jumps)[strata]
+    # Blocks are equal steps in the mean of two shares: of the stratum's jumps, and of its hazard.
     progress = (positions / counts + hazard_shares) / 2
     blocks = np.where(counts <= _MOST_BLOCKS, positions, np.floor(progress * _MOST_BLOCKS))
     # Leave no block empty.

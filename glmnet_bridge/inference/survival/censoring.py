@@ -32,9 +32,9 @@ class Censoring:
         is_censored = self._follow_up.event == 0
         ending = np.bincount(self._ranks, own)
         censored = np.bincount(self._ranks, own * is_censored)
-        later = np.append(np.cumsum(ending[:0:-1])[::-1], 0)
+        later = np.append(np.cumsum(ending[:0:-1])[::-1], 0)  # the weight followed beyond each time
         kept = np.divide(later, later + censored, out=np.ones(len(later)), where=later > 0)
-        uncensored_before = np.append(1, np.cumprod(kept))
+        uncensored_before = np.append(1, np.cumprod(kept))  # G just before each distinct time
         reached = np.searchsorted(self._times, time / ROUNDING)
         is_known = ~is_censored | (self._ranks >= reached)
         return own * is_known / uncensored_before[np.minimum(self._ranks, reached)]

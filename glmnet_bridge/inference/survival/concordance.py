@@ -20,6 +20,8 @@ from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.inference.scored import rounded_ranks
 from glmnet_bridge.linalg.risk_sets import RiskSets
 
+_NO_PAIRS = 1e-12  # a weight of comparable pairs, as a share of all pairs', that is only rounding
+
 
 class _Runs(NamedTuple):
     """Some of the `events`, each with a run of the list that counts for it."""
@@ -29,6 +31,7 @@ class _Runs(NamedTuple):
     ends: Indices
 
     def weight(self, listed: Floats, of_events: Floats) -> float:
+        """Return the total weight of the pairs that join each event to the rows of its run."""
         running = np.append(0, np.cumsum(listed))
         return float(of_events[self.events] @ (running[self.ends] - running[self.starts]))
 
@@ -57,15 +60,18 @@ class Concordance:
         runs = self._comparable = _Runs(every, np.zeros_like(ends), ends)
         listed_ranks = ranks[self._rows]
         event_ranks = ranks[sets.events]
+        # From the highest bit down, an event's run holds the rows whose ranks agree with its own so
+        # far. If its next bit is 1, those with a 0 rank lower, and are concordant with it. The rows
+        # that agree in every bit are tied with it.
         self._levels = []
         for bit in reversed(range(int(ranks.max()).bit_length())):
-            is_low = listed_ranks >> bit & 1 == 0
+            is_low = ((listed_ranks >> bit) & 1) == 0
             order = np.concatenate([np.flatnonzero(is_low), np.flatnonzero(~is_low)])
             listed_ranks = listed_ranks[order]
             n_low = np.append(0, np.cumsum(is_low))
             starts = n_low[runs.starts]
             ends = n_low[runs.ends]
-            is_high = event_ranks >> bit & 1 == 1
+            is_high = ((event_ranks >> bit) & 1) == 1
             lower = _Runs(every[is_high], starts[is_high], ends[is_high])
             self._levels.append((order.astype(np.int32), lower))
             starts = np.where(is_high, n_low[-1] + runs.starts - starts, starts)
@@ -83,4 +89,5 @@ class Concordance:
             listed = listed[order]
             concordant += lower.weight(listed, of_events)
         concordant += self._tied.weight(listed, of_events) / 2
-        return concordant / pairs if pairs > 1e-12 * weights.sum() * of_events.sum() else math.nan
+        has_pairs = pairs > _NO_PAIRS * weights.sum() * of_events.sum()
+        return concordant / pairs if has_pairs else math.nan

@@ -1,13 +1,17 @@
 """One cause's events against what a Cox model expects: its baseline hazard, residuals and scores.
 
-At an event time, the rows at risk have the total A = Σ wᵢ exp(ηᵢ). Of that, T belongs to the d rows
-that have the event, whose weight is D. Efron's method takes the d events in turn, each with the
-weight D / d, and by the m-th has removed the fraction f = m / d of T. Breslow's has f = 0. All that
-follows is made of the moments
+The notation is that of `likelihoods/cox.py`. At an event time, the rows at risk have the total
+S = Σ wᵢ exp(ηᵢ). Of that, T belongs to the d rows that have the event, whose weight is m. Efron's
+method takes the events in steps l = 0, ..., d - 1, each with the weight c = m / d. By step l it has
+removed the fraction f = l / d of T. Breslow's has f = 0. All that follows is made of the moments
 
-    P(a, b) = (D / d) Σₘ fᵃ / (A - f T)ᵇ.
+    P(a, b) = Σ c fᵃ / (S - fT)ᵇ,    over the steps of one time.
 
 The baseline hazard jumps by P(0, 1), with the variance P(0, 2) if the coefficients are known.
+
+`CoxTerms` has the same sums for fitting, at one cause's own event times and for any design. Here
+all causes share one list of times, as their curves must, and each time can be given a factor, as
+tests of proportional hazards need.
 
 Reference: Therneau and Grambsch (2000), Modeling Survival Data, chapters 4, 6 and 10.
 """
@@ -25,8 +29,8 @@ from glmnet_bridge.linalg.ties import Steps
 class EventCounts:
     """The events of one `cause`, which is a position among the causes.
 
-    Arrays by time have an entry for each event time of any cause. Sums of exp(η) are scaled at each
-    time, so that a hazard is in `units` of the true one.
+    Arrays by time have an entry for each event time of any cause. To avoid overflow, each time's
+    sums of exp(η) are multiplied by exp(-shift), as in `linalg/risk_sets.py`.
     """
 
     def __init__(self, rows: Observations, eta: Floats, cause: int, ties: str) -> None:
@@ -34,7 +38,7 @@ class EventCounts:
         sets = self.sets = rows.follow_up.risk_sets()
         self._weights = rows.weights_or_ones()
         self._sums = sets.weighted(eta, self._weights)
-        self.units = np.exp(-self._sums.shifts)
+        self._scales = np.exp(-self._sums.shifts)
         is_own = rows.follow_up.event[sets.events] == cause + 1
         #: The rows that have the event, and the number of each one's time.
         self.events = sets.events[is_own]
@@ -51,11 +55,11 @@ class EventCounts:
             n_tied = self._by_time(rows.frequencies_or_ones()[self.events])
             steps = Steps.efron(np.maximum(n_tied, 1))
         tied = self._by_time(self._event_risks)
-        left = steps.repeat(self.at_risk) - steps.fractions * steps.repeat(tied)
+        denominators = steps.repeat(self.at_risk) - steps.fractions * steps.repeat(tied)
 
         @cache
         def moment(a: int, b: int) -> Floats:
-            return self.event_totals * steps.means(steps.fractions**a / left**b)
+            return self.event_totals * steps.means(steps.fractions**a / denominators**b)
 
         self._moment = moment
 
@@ -64,15 +68,15 @@ class EventCounts:
     @property
     def jumps(self) -> Floats:
         """The hazard at each time of a row whose η is zero."""
-        return self._moment(0, 1) * self.units
+        return self._moment(0, 1) * self._scales
 
     @property
     def jump_variances(self) -> Floats:
-        return self._moment(0, 2) * self.units**2
+        return self._moment(0, 2) * self._scales**2
 
     def slopes_in_eta(self, gradient: Floats) -> Floats:
         """Return the slope in each row's η of a function that has this gradient in the jumps."""
-        scaled = gradient * self.units
+        scaled = gradient * self._scales
         return -self._accrued(scaled * self._moment(0, 2), scaled * self._moment(1, 2))
 
     def influences(self, gradient: Floats) -> Floats:
@@ -113,11 +117,14 @@ class EventCounts:
         residuals = -columns * self.expected(factors)[:, None]
         of_events = self._event_weights * factors[self.event_times]
         residuals[self.events] += of_events[:, None] * self.schoenfeld(columns)
-        first, second, third = (factors * self._moment(a, 2) for a in range(3))
-        for own, at_risk, tied in zip(
-            residuals.T, *map(np.transpose, self._totals(columns)), strict=True
-        ):
-            own += self._accrued(first * at_risk - second * tied, second * at_risk - third * tied)
+        # Add Σ cπᵢx̄ over each row's follow-up, where x̄ = (Sₓ - fTₓ) / (S - fT).
+        without_f, with_f, with_f_squared = (factors * self._moment(a, 2) for a in range(3))
+        at_risk, tied = self._totals(columns)
+        for j in range(columns.shape[1]):
+            residuals[:, j] += self._accrued(
+                whole=without_f * at_risk[:, j] - with_f * tied[:, j],
+                removed=with_f * at_risk[:, j] - with_f_squared * tied[:, j],
+            )
         return residuals
 
     def weighted_scores(self, multipliers: Floats) -> Floats:

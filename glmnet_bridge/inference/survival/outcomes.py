@@ -204,7 +204,7 @@ class ParametricOutcome(TimeOutcome):
         return OwnErrors(gradients)
 
 
-class RiskSetRows(NamedTuple):
+class TrainingRows(NamedTuple):
     """The training `rows` of a Cox model, with what their influence on its baseline needs.
 
     If `is_robust`, `bread` is the inverse information of θ, where that is known.
@@ -249,7 +249,7 @@ class CoxOutcome(TimeOutcome):
 
     baseline: Baseline
     fitted: FittedPredictor
-    training: RiskSetRows | None
+    training: TrainingRows | None
     population_factors: Floats
     alias_probe: Floats | None
     _last: list[tuple[FittedPredictor, Blocks]] = field(default_factory=list)

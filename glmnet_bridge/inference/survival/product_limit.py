@@ -30,6 +30,8 @@ from glmnet_bridge.linalg.observations import Observations
 
 #: Each robust variance takes a pass over the rows, so beyond so many times they are interpolated.
 _MOST_PASSES = 300
+_NONE_LEFT = 1e-13  # a value of 1 - h that is zero but for rounding
+_HALF_TOLERANCE = 1e-9  # within which a curve is exactly a half
 
 
 class ProductLimit:
@@ -57,11 +59,13 @@ class ProductLimit:
         cells = sets.event_times * n_causes + self._causes
         events = units.sums_by(cells, weights[sets.events], len(self.times) * n_causes)
         self._hazards = events.reshape(-1, n_causes) / self._at_risk[:, None]
-        spared = 1 - self._hazards.sum(axis=1)
-        spared[spared < 1e-13] = 0
+        surviving = 1 - self._hazards.sum(axis=1)
+        surviving[surviving < _NONE_LEFT] = 0
         #: 1 / (1 - h), but 0 where no one is left, since h then has no variance.
-        self._per_spared = np.divide(1, spared, out=np.zeros(len(spared)), where=spared > 0)
-        self._survival = np.append(1, np.cumprod(spared))
+        self._inverse_surviving = np.divide(
+            1, surviving, out=np.zeros(len(surviving)), where=surviving > 0
+        )
+        self._survival = np.append(1, np.cumprod(surviving))
 
     @cached_property
     def df(self) -> float:
@@ -94,7 +98,7 @@ class ProductLimit:
         """Return the area under S up to a time, and its standard error."""
         edges = np.minimum(np.concatenate([[0], self.times, [np.inf]]), time)
         areas_left = np.cumsum((self._survival * np.diff(edges))[::-1])[::-1]
-        slopes = -areas_left[1:] * self._per_spared
+        slopes = -areas_left[1:] * self._inverse_surviving
         gradient = np.broadcast_to(slopes[:, None], self._hazards.shape)
         return float(areas_left[0]), self._error(gradient)
 
@@ -103,39 +107,49 @@ class ProductLimit:
 
         Where the curve rests at exactly a half, that is the middle of the stretch.
         """
-        reached, passed = (np.flatnonzero(curve[1:] < 0.5 + gap) for gap in (1e-9, -1e-9))
+        reached = np.flatnonzero(curve[1:] < 0.5 + _HALF_TOLERANCE)
+        passed = np.flatnonzero(curve[1:] < 0.5 - _HALF_TOLERANCE)
         if not len(reached):
             return math.nan
         end = self.times[passed[0]] if len(passed) else self.last_time
         return float(self.times[reached[0]] + end) / 2
 
     def _greenwood_variances(self, cause: int | None) -> Floats:
-        """Return the variance at every step, from running sums."""
-        of_log_survival = self._hazards.sum(axis=1) * self._per_spared / self._at_risk
+        """Return the variance at every step, from running sums.
+
+        The gradient of a cause's risk F(t) is Sⱼ₋₁ in its own hazard, less (F(t) - Fⱼ) / (1 - hⱼ)
+        in every cause's. So time j adds to the variance
+
+            [Sⱼ₋₁² hⱼₖ (1 - hⱼₖ) - 2 (F(t) - Fⱼ) Sⱼ₋₁ hⱼₖ + (F(t) - Fⱼ)² hⱼ / (1 - hⱼ)] / nⱼ.
+
+        Expanding that in powers of F(t) leaves three sums whose terms do not depend on t.
+        """
+        of_log_survival = self._hazards.sum(axis=1) * self._inverse_surviving / self._at_risk
         if cause is None:
             return self._survival**2 * _running(of_log_survival)
-        # The gradient is Sⱼ₋₁ in the cause's own hazard, less (F(t) - Fⱼ) / (1 - hⱼ) in each.
         risks = self.curve(cause)
-        own = self._hazards[:, cause]
-        crossed = self._survival[:-1] * own / self._at_risk
-        alone = crossed * self._survival[:-1] * (1 - own)
-        before = risks[1:]
+        of_cause = self._hazards[:, cause]
+        cross_term = self._survival[:-1] * of_cause / self._at_risk
+        first_term = cross_term * self._survival[:-1] * (1 - of_cause)
+        risk_then = risks[1:]  # Fⱼ
         return (
-            _running(alone + 2 * crossed * before + of_log_survival * before**2)
-            - 2 * risks * _running(crossed + of_log_survival * before)
+            _running(first_term + 2 * cross_term * risk_then + of_log_survival * risk_then**2)
+            - 2 * risks * _running(cross_term + of_log_survival * risk_then)
             + risks**2 * _running(of_log_survival)
         )
 
     def _gradient(self, step: int, cause: int | None) -> Floats:
+        """Return c, by event time and cause, for the `curve` at one step."""
         gradient = np.zeros(self._hazards.shape)
         curve = self.curve(cause)
         to_come = curve[step] if cause is None else curve[step] - curve[1 : step + 1]
-        gradient[:step] = -(to_come * self._per_spared[:step])[:, None]
+        gradient[:step] = -(to_come * self._inverse_surviving[:step])[:, None]
         if cause is not None:
             gradient[:step, cause] += self._survival[:step]
         return gradient
 
     def _error(self, gradient: Floats) -> float:
+        """Return the standard error of an estimate whose gradient in the hazards is c."""
         expected = (gradient * self._hazards).sum(axis=1)
         if self._sampling is None:
             spreads = (gradient**2 * self._hazards).sum(axis=1) - expected**2
@@ -158,12 +172,12 @@ def _running(values: Floats) -> Floats:
 def numbers_at_risk(follow_up: FollowUp, counts: Floats, times: Floats) -> Floats:
     """Count the rows that are followed just before each time, or at time 0 just after it."""
 
-    def from_on(values: Floats, limits: Floats) -> Floats:
+    def count_at_least(values: Floats, limits: Floats) -> Floats:
         order = np.argsort(values)
         return counts.sum() - _running(counts[order])[np.searchsorted(values[order], limits)]
 
     limits = times / ROUNDING
     if follow_up.start is None:
-        return from_on(follow_up.stop, limits)
-    not_yet = from_on(follow_up.start, np.maximum(limits, np.finfo(float).tiny))
-    return from_on(follow_up.stop, limits) - not_yet
+        return count_at_least(follow_up.stop, limits)
+    not_yet_entered = count_at_least(follow_up.start, np.maximum(limits, np.finfo(float).tiny))
+    return count_at_least(follow_up.stop, limits) - not_yet_entered

@@ -30,6 +30,7 @@ from glmnet_bridge.linalg.observations import Observations
 
 TEST_COLUMNS = ["statistic", "df", "pvalue"]
 TRANSFORMS = ("km", "identity", "log")
+_NO_VARIANCE = 1e-10  # of a group's score, for each event, which is zero but for rounding
 
 
 def logrank_test(
@@ -45,8 +46,8 @@ def logrank_test(
         return units.score_test(score, covariance, df)
     for_ties = (counts.at_risk - counts.event_totals) / np.maximum(counts.at_risk - 1, 1)
     covariance = counts.information(indicators, for_ties)
-    # What is left of a group that is never at risk beside another is rounding.
-    is_seen = covariance.diagonal() > 1e-10 * counts.event_totals.sum()
+    # Leave out any group that is never at risk beside another, since its score has no variance.
+    is_seen = covariance.diagonal() > _NO_VARIANCE * counts.event_totals.sum()
     return units.score_test(score[is_seen], covariance[np.ix_(is_seen, is_seen)])
 
 
@@ -79,7 +80,9 @@ def proportional_hazards_test(
     columns /= np.abs(columns).max(axis=0)
     clock = clock - np.average(clock, weights=counts.event_totals)
     ones = np.ones(len(clock))
-    of_fitted, crossed, of_added = (counts.information(columns, clock**k) for k in range(3))
+    of_fitted = counts.information(columns, ones)  # I_ββ
+    crossed = counts.information(columns, clock)  # I_βγ
+    of_added = counts.information(columns, clock**2)  # I_γγ
     regression = np.linalg.pinv(of_fitted, hermitian=True) @ crossed
     score = counts.score(columns, clock) - counts.score(columns, ones) @ regression
     covariance = of_added - crossed @ regression

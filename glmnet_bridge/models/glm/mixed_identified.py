@@ -251,6 +251,11 @@ def _inner_products(
 
 
 def _products_between(one: _Structure, other: _Structure) -> Floats:
+    """Return tr(AB) for the matrix A of each parameter of one term, and B of each of another.
+
+    Only pairs of rows that share a group in both terms contribute, so the trace is a sum over the
+    cells of the two groupings.
+    """
     cells = one.codes
     if not np.array_equal(one.codes, other.codes):
         cells = crossed_codes(one.codes, other.codes)

@@ -17,8 +17,8 @@ from glmnet_bridge.inference.survival.baseline import Baseline, Quantity
 from glmnet_bridge.inference.survival.outcomes import (
     CoxOutcome,
     ParametricOutcome,
-    RiskSetRows,
     TimeOutcome,
+    TrainingRows,
 )
 from glmnet_bridge.inference.survival.times import ROUNDING
 from glmnet_bridge.results.caching import once_per_fit
@@ -138,9 +138,9 @@ class BaselinePart(Part):
             )
 
 
-def risk_set_rows(fit: FittedModel, with_errors: bool = False) -> RiskSetRows:
+def risk_set_rows(fit: FittedModel, with_errors: bool = False) -> TrainingRows:
     """Return a Cox model's training rows, and `with_errors` what their influence needs."""
-    rows = RiskSetRows(fit._observations, fit.family.constructor_arguments()["ties"])
+    rows = TrainingRows(fit._observations, fit.family.constructor_arguments()["ties"])
     if not (with_errors and is_robust(fit)):
         return rows
     estimate = getattr(fit._main, "estimate", None)
