@@ -100,7 +100,7 @@ const Triangle& CrossedFactor::selected_inverse() {
                 sum += value * factor[f];
                 inverse[f] += value * multiple;
             });
-            inverse[e] = so_far + sum;
+            inverse[e] = so_far + sum;  // overwritten, since the visit counts V's diagonal on both sides
         }
         double form = 1;
         for (Index e = begin + 1; e < end; ++e) {
@@ -221,6 +221,7 @@ nb::tuple inverse_parts(const CrossedFactor& self) {
         } else {
             x[first] = 1;
             Index last = first;
+            // A position's parent is its first row below the diagonal, if it has one.
             for (Index j = first; j < n_sparse; j = starts[j + 1] > starts[j] + 1 ? rows[starts[j] + 1] : n_sparse) {
                 const double value = std::exchange(x[j], 0) / self.factor[starts[j]];
                 root.add(j, value);

@@ -1,3 +1,9 @@
+// The sums of `fitting/marginal/quadrature.py`, whose notation and terms ("leaf", "path") are used here.
+//
+// 1. Evaluate each leaf's integrand at every node of the effects on its path.
+// 2. Sum over the nodes one grouping at a time, from the innermost out, which gives the excess.
+// 3. Multiply the conditional probabilities back in, which gives each node's posterior probability.
+// 4. Take the posterior means that the gradient needs.
 #include "bindings/quadrature.hpp"
 
 namespace gb::mixed {
@@ -41,14 +47,17 @@ private:
     // A group's integrand depends on the nodes of its own effects and of the groups around it.
     Index n_nodes_of(const Grouping& grouping) const { return power(rule_.n_nodes, d_ - grouping.first_slot); }
 
+    // The entries of `masses_`, one for each node, of the group of grouping g that contains a leaf.
     double* masses_of(std::size_t g, const Leaf& leaf) {
         const Grouping& grouping = structure_.groupings[g];
         const Index level = (leaf.path[grouping.first_slot] - grouping.first_column) / grouping.width;
         return &masses_[g][level * n_nodes_of(grouping)];
     }
 
+    // The penalty on an effect is divided equally among the leaves that have it on their paths.
     double share(const Leaf& leaf, Index j) const { return 1.0 / n_sharing_[leaf.path[j]]; }
 
+    // Finds each leaf's rows, its path, and its block of S.
     void find_leaves() {
         const Grouping& first = structure_.groupings[0];
         const Index n_groupings = static_cast<Index>(structure_.groupings.size());
@@ -76,7 +85,7 @@ private:
         const Index m = static_cast<Index>(leaf.rows.size()), count = m * n_;
         double* log_integrand = masses_of(0, leaf);
         Matrix step(d_);
-        work_.resize(6 * count);
+        work_.resize(6 * count);  // by node and row: y, weights, eta, deviances, scores, and any widths' scores
         double *y = work_.data(), *weights = y + count, *eta = weights + count, *deviances = eta + count;
         for (Index node = 0; node < n_; ++node) {
             for (Index j = 0; j < d_; ++j) {
@@ -157,6 +166,7 @@ private:
         }
     }
 
+    // Adds a leaf's posterior means: of its rows' scores s, of the step Sz, and of its part of T.
     void add_means(Leaf& leaf, Integral& out) {
         const Index m = static_cast<Index>(leaf.rows.size());
         const double* posterior = masses_of(0, leaf);
@@ -196,6 +206,7 @@ private:
         }
     }
 
+    // Pools T over the leaves that share each effect, and multiplies each row of Z Lambda by STS'.
     void add_row_products(Integral& out) {
         Matrix pooled(structure_.size * d_), whitened(d_), product(d_);
         for (const Leaf& leaf : leaves_)

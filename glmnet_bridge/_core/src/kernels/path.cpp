@@ -9,6 +9,17 @@
 // a kink, hold that one, and go on. The Cholesky factor of their curvature is updated as they come and
 // go, and is kept from one lambda to the next. Scores are always exact, so an old curvature costs
 // only speed.
+//
+// Terms used below:
+// - an *output* is a linear predictor, of which the multinomial has several;
+// - a *place* is a column's slot in the working set. Its coordinate in output k has the *number*
+//   place * n_outputs + k;
+// - an *entrant* is a coordinate at zero that violates its optimality condition;
+// - the decrease that a step *promises* is that of the quadratic model, penalty included.
+//
+// References: Lee, Sun and Saunders (2014), Proximal Newton-type methods for minimizing composite
+// functions. Osborne, Presnell and Turlach (2000), A new approach to variable selection in least
+// squares problems.
 #include "kernels/path_loss.hpp"
 #include "kernels/updated_cholesky.hpp"
 
@@ -19,24 +30,25 @@ constexpr int kPast = 3;                  // solutions that are extrapolated
 constexpr Index kPanel = 20;              // coordinates that join the factor at a time
 constexpr Index kFewestScreened = 32;     // columns; with no more left out, screening costs more than it saves
 constexpr double kArmijo = 0.1;           // these two are as in solvers/proximal.py
-constexpr int kTrials = 40;
-constexpr double kMostLeft = 0.001;       // of the tolerance, after the last step
-constexpr double kResolved = 1e-7;        // as in solvers/line_search.py
-constexpr double kWarmStartRatio = 0.6;   // as in fitting/path/trace.py
+constexpr int kTrials = 40;               // halvings of a step
+constexpr double kMostLeft = 0.001;       // the excess objective after the last step, as a share of the tolerance
+constexpr double kResolved = 1e-7;        // the least relative change of the deviance that is not rounding
+constexpr double kWarmStartRatio = 0.6;   // the least ratio of successive lambdas, as in fitting/path/trace.py
 constexpr double kWorkInAStretch = 1e9;   // multiplications, after which Ctrl-C may be heard
 
 // One column's coefficient in one output.
 struct Coordinate {
     double l1, l2, lower, upper;  // at lambda = 1
-    double point, score;
-    // The step being proposed: its end, the kinks either side, and what drives it.
+    double point, score;          // the coefficient, and minus half the deviance's derivative in it
+    // The step being proposed: its end, and the kinks below and above, between which the penalty is smooth.
     double target, low, high;
     double gradient;  // of minus half the objective
-    double shift;     // a move to make besides the Newton step
+    double shift;     // the move to the extrapolated point, which is added to the Newton step
     bool is_free, is_factored;
     double past_points[kPast], past_scores[kPast];  // the latest first
 
-    // Set the gradient and the kinks, given the score of the deviance and the ridge together.
+    // Choose the side of zero on which to step, and set the gradient and the kinks for that side.
+    // `pull` is the score of the deviance and the ridge together, whose sign decides at zero.
     void face(double pull, double lambda) {
         const bool is_positive = point != 0 ? point > 0 : pull > 0;
         gradient = pull - lambda * (is_positive ? l1 : -l1);
@@ -81,12 +93,15 @@ public:
         reported_deviance_ = deviance_;
     }
 
+    // Solve at each lambda in turn, while the next solution is likely to fit in the buffers. Returns
+    // how many were solved.
     Index solve(const Stretch& stretch) override {
         Index n_solved = 0, n_written = 0;
         work_ = 0;
         while (n_solved < stretch.n_lambdas && work_ < kWorkInAStretch && !is_stuck_ &&
                n_written + lesser(n_outputs_ * p_, 2 * problem_.most_free) <= stretch.capacity) {
             const double lambda = stretch.lambdas[n_solved];
+            // Bridge a large fall in lambda by unreported solutions, down to 1e-4 of the largest lambda.
             while (!is_stuck_ && kWarmStartRatio * lambda_ > std::fmax(lambda, 1e-4 * problem_.lambda_max))
                 is_stuck_ = !solve_at(kWarmStartRatio * lambda_);
             is_stuck_ = is_stuck_ || !solve_at(lambda);
@@ -146,7 +161,8 @@ private:
         return entry;
     }
 
-    // List the columns outside the set whose entry lambda exceeds `threshold`.
+    // List the columns outside the set whose entry lambda may exceed `threshold`. Bounds are ignored,
+    // so that the loops have no branches, and callers check `entry_lambda` itself.
     void list_candidates(double threshold) {
         is_near_.assign_zeros(p_);
         for (Index k = 0; k < n_outputs_; ++k) {
@@ -164,7 +180,9 @@ private:
     }
 
     // Keep the columns in use, and the few that are nearest to entering. Correlated columns crowd
-    // just below the threshold, though few of them will enter, hence the quota.
+    // just below the threshold, though few of them will enter, hence the quota. A column in the set is
+    // *idle* if its coefficients rest at zero. It leaves only when 5% below the cutoff, so that it does
+    // not come and go. The cutoff and the quota affect only speed, since violators are admitted later.
     void choose_working_set(double lambda) {
         if (p_ - places_.size() <= kFewestScreened) {
             for (Index j = 0; j < p_; ++j)
@@ -212,6 +230,7 @@ private:
         return places_.size() > before;
     }
 
+    // Add column j to the working set, in a vacant place if there is one.
     void admit(Index j) {
         if (!vacant_.size()) {
             vacant_.push(column_at_.size());
@@ -283,6 +302,8 @@ private:
 
     // Proximal Newton
 
+    // Take Newton steps in the working set until the promised decrease is within the tolerance. Returns
+    // whether that happened. If entrants block one another, they are freed `one_at_a_time` instead.
     bool converge() {
         double last_promised = 0;
         bool one_at_a_time = false;
@@ -296,8 +317,9 @@ private:
             minimise_model();
             if (last_promised > 0 && !is_fresh_) drift_ = promised_ / last_promised / square(age_);
             last_promised = promised_;
-            // The last step is not evaluated, so what it leaves must be small too. That share of the
-            // gap grows as the square of the curvature's age.
+            // The last step is not evaluated, so the excess objective that it leaves must be small too.
+            // With an old curvature, convergence is linear, at the rate of one promised decrease to the
+            // last. That rate grows as the square of the curvature's age, and `drift_` is the factor.
             const double left = promised_ * std::fmin(drift_ * square(age_), 1.0);
             const double tolerance = problem_.tol * std::fmax(deviance_ + lambda_ * penalty, problem_.floor);
             const bool is_close = promised_ <= tolerance;
@@ -312,8 +334,8 @@ private:
             const bool was_fresh = is_fresh_;
             const double size = search_line();
             if (size == 0 && (was_fresh || is_close)) return is_close;
-            // A fresh curvature would need about one step. It is bought once the further steps have
-            // cost as much, which is never far from the best policy.
+            // With a fresh curvature, one step for each lambda would do. So it is recomputed once the
+            // further steps have cost as much as recomputing it, and also after a halved step or 20 steps.
             if (++n_steps_here_ > 1) wasted_ += step_cost();
             if (size < 1 || wasted_ > refresh_cost() || n_steps_here_ % 20 == 0) refresh_curvature();
         }
@@ -331,7 +353,9 @@ private:
         return largest;
     }
 
-    // In multiplications that wait for memory. Those of a refresh do not, and count for a quarter.
+    // Rough costs, in multiplications. A step reads the set's columns, evaluates the loss (counted as 16
+    // columns) and solves with the factor. A refresh forms and factors a Gram matrix. Its multiplications
+    // work in cache, and so count for a quarter.
     double step_cost() const { return double(loss_.column_cost()) * (places_.size() + 16) + square(free_.size()); }
     double refresh_cost() const { return square(free_.size()) * (loss_.entry_cost() / 2.0 + free_.size() / 3.0) / 4; }
     static double square(double x) { return x * x; }
@@ -342,7 +366,7 @@ private:
         for (int trial = 0; trial < kTrials; ++trial, size /= 2) {
             evaluate(size);
             double decrease = deviance_ - trial_deviance_;
-            // The trapezoid rule gives what cannot be read from two deviances.
+            // If the deviances differ only by rounding, integrate the scores by the trapezoid rule instead.
             if (size * promised_ <= kResolved * deviance_ && std::fabs(decrease) <= kResolved * deviance_) {
                 const double* score = trial_scores_.data();
                 decrease = 0;
@@ -404,6 +428,7 @@ private:
         is_fresh_ = true;
     }
 
+    // Take the a-th free coordinate out of the factor, so that it stays at its target.
     void hold(Index a) {
         coordinates_[free_[a]].is_factored = false;
         free_.erase(a);
@@ -437,8 +462,8 @@ private:
         return true;
     }
 
-    // After a long stride far more coordinates violate their conditions than will enter. So only
-    // the worst are freed at once.
+    // After a large fall in lambda, far more coordinates violate their conditions than will enter. So
+    // only the worst are freed at once: about 16 more than half as many as are free already.
     void limit_entrants(bool one_at_a_time) {
         entries_.clear();
         Index n_staying = 0;
@@ -455,7 +480,9 @@ private:
     }
 
     // Set the targets, and the decrease that they promise. After a share t of a Newton step the
-    // model's gradient is 1 - t times what it was, so the curvature itself is never needed.
+    // model's gradient is 1 - t times what it was, so the curvature itself is never needed. Below, t is
+    // `reach`, the share at which the first kink is met, and `remaining` is the product of the 1 - t so
+    // far. With g the gradient and d the direction, the objective falls by t (2 - t) g'd.
     void minimise_model() {
         promised_ = 0;
         for (double remaining = 1; free_.size();) {
@@ -487,7 +514,7 @@ private:
     }
 
     // The factor is old, so each coordinate is rescaled by the change since then in its diagonal entry,
-    // which is about the rows' total curvature plus its ridge.
+    // which is about the rows' total curvature plus its ridge. A tenfold change in that total is ignored.
     void find_newton_direction() {
         const Index n = free_.size();
         direction_.resize(n);
@@ -510,7 +537,7 @@ private:
     Loss loss_;
     UpdatedCholesky factor_;
 
-    // The working set: its places in use and not, the column at each, and K coordinates for each.
+    // The working set: its places in use and not, the column at each, and a coordinate for each output.
     List<Index> places_, vacant_, column_at_;
     List<Coordinate> coordinates_;
     List<char> is_inside_;
@@ -522,9 +549,11 @@ private:
     int n_past_ = 0;
     double fixed_lambda_ = 0, fixed_curvature_ = 0;  // when the curvature was last taken
     Index age_ = 1;        // the lambdas that the curvature has served
-    double drift_ = 1e-3;  // the share of the gap that a step lately left, over the square of the age
-    Index n_steps_here_ = 0;
-    double wasted_ = 0, work_ = 0;  // in multiplications
+    double drift_ = 1e-3;  // the latest rate of convergence, over the square of the age
+    Index n_steps_here_ = 0;  // at this lambda
+    // Multiplications: in steps that a fresh curvature would have saved, and in all of this stretch.
+    double wasted_ = 0, work_ = 0;
+    // Whether the curvature is that of the present point, and whether the solver has given up.
     bool is_fresh_ = false, is_stuck_ = false;
 
     // Working memory.

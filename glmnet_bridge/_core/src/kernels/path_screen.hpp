@@ -4,6 +4,9 @@
 // q_1, q_2, ... orthonormal under 1 / weights, so the regression on them is a set of products:
 //
 //     r = sum_m (q_m' W^-1 r) q_m + e,    |z'r - sum_m (q_m' W^-1 r) z'q_m| <= |W^1/2 z| |W^-1/2 e|.
+//
+// A column z is *doubtful* if that bound lets its score reach lambda l1 in some output. Only those are
+// read. If there are many, all the columns are read, and the remainder e becomes a new reference.
 #pragma once
 
 #include "kernels/list.hpp"
@@ -23,7 +26,7 @@ public:
     // the column `is_known`. Output k's residuals begin at k * pitch. Returns the values read.
     Index update(const double* residuals, Index pitch, double lambda, const List<char>& is_known, double* scores) {
         const Index n_outputs = problem_.n_outputs;
-        if (n_references_ == most_references_) n_references_ = 0;
+        if (n_references_ == most_references_) n_references_ = 0;  // when full, start afresh
         remainders_.resize(n_outputs * n_);
         remainder_norms_.resize(n_outputs);
         margins_.resize(p_);

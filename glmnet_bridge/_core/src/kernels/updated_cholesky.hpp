@@ -50,6 +50,7 @@ public:
             }
     }
 
+    // Remove row and column `gone` of H. Each later row of L is rotated, and then moves up by one.
     void remove(Index gone) {
         const Index n = size();
         for (Index c = gone; c + 1 < n; ++c) {
@@ -75,7 +76,7 @@ public:
         solution_.assign_zeros(round_up(n, kLanes));
         double* x = solution_.data();
         substitute_forward(n, {&x, 1}, values);
-        for (Index last = n; last > 0;) {
+        for (Index last = n; last > 0;) {  // back substitution with L', a block of rows at a time
             const Index first = (last - 1) / kBlock * kBlock;
             double negated[kBlock];
             for (Index i = last - 1; i >= first; --i) {
@@ -92,7 +93,8 @@ private:
     static constexpr Index kBlock = 8;         // rows at a time, and a whole number of vectors
     static constexpr double kDamping = 1e-10;  // of H's diagonal, which lets collinear columns through
 
-    // Rows are padded with zeros to a whole number of blocks.
+    // Where a row of L begins. Rows are padded with zeros to a whole number of blocks, so row i takes
+    // kBlock * (i / kBlock + 1) entries, and this is the sum of that over the earlier rows.
     static Index offset(Index row) {
         const Index blocks = row / kBlock;
         return kBlock * (blocks + 1) * (kBlock * blocks / 2 + row % kBlock);
