@@ -15,7 +15,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.data.tables import Table
 from glmnet_bridge.formula.spec import columns_read_by
-from glmnet_bridge.formula.syntax.exposure import divisors, is_logarithm
+from glmnet_bridge.formula.syntax.exposure import divisors, logged_column
 from glmnet_bridge.formula.terms.response import ResponseSpec
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.covariance.totals import warn_of_one_cluster
@@ -50,7 +50,8 @@ def product(frequency: Results, severity: Results, *, response: str | None = Non
         product's.
     severity : results
         A model of the mean amount of one event. It may be fitted to single claims, to averages with
-        the counts as ``weights=``, or to totals with the counts as ``exposure=``.
+        the counts as ``weights=``, or to totals with the counts as ``exposure=``. The counts may
+        not be among its terms.
     response : str, optional
         The column that the product predicts: the total cost if the frequency is of claims, or the
         cost per year if it is of claims per year. By default it is the product of the two
@@ -88,7 +89,25 @@ def product(frequency: Results, severity: Results, *, response: str | None = Non
             "frequency must come first. Otherwise fit the average amount, with the counts as "
             "weights=. For an amount in proportion to a sum insured, write offset(log(insured))."
         )
+    _refuse_known_counts(joint)
     return joint
+
+
+def _refuse_known_counts(joint: "Product") -> None:
+    """Refuse a severity that would predict each row's cost from the claims that it went on to have.
+
+    The mean of the total is the product of two means only if the counts just scale the severity.
+    """
+    spec = joint.severity._spec
+    read = set(spec.mean_variables)
+    if "exposure" in spec.arguments or not joint._severity_is_total:
+        read.update(columns_read_by(spec.mean_offsets), [spec.arguments.get("offset") or ""])
+    if counts := sorted(read & joint._counted):
+        raise ValueError(
+            f"The severity reads {counts[0]!r}, which the frequency predicts, and so is not known "
+            f"in advance. Leave it out of the terms and offsets. For a severity of totals, pass "
+            f"exposure={counts[0]!r}, beside any other offset."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -273,14 +292,20 @@ class Product(Exportable, RefusesTheRest):
     # What the severity is the mean of
 
     @cached_property
+    def _counted(self) -> set[str]:
+        """The columns of the frequency's events, without their exposure or their trials."""
+        events = self.frequency._spec.response.parts[0].expression
+        return set(events.columns) - divisors(events)
+
+    @cached_property
     def _severity_is_total(self) -> bool:
         """Whether the severity's exposure is the number of claims, so that its rate is wanted."""
         spec = self.severity._spec
-        counted = set(columns_read_by(self.frequency._spec.response.parts))
         if "exposure" in spec.arguments:
-            return spec.arguments["exposure"] in counted
-        logs = [offset for offset in spec.mean_offsets if is_logarithm(offset.expression)]
-        return not counted.isdisjoint(columns_read_by(logs))
+            return spec.arguments["exposure"] in self._counted
+        if spec.exposure_is_ambiguous or not spec.mean_offsets:
+            return False
+        return logged_column(spec.mean_offsets[0].expression) in self._counted
 
     @property
     def _severity_scale(self) -> Literal["mean", "rate"]:
@@ -343,11 +368,10 @@ class Product(Exportable, RefusesTheRest):
 
     def _average_amounts(self, data: TableLike, frame: ModelFrame, positions: Indices) -> Floats:
         spec = self.severity._spec
-        counted = columns_read_by(self.frequency._spec.response.parts)
         per_claim = {spec.arguments.get("weights"), *divisors(spec.response.parts[0].expression)}
         # A frequency that is a column of rates does not name the counts that weight the severity.
         are_weighted = all("weights" in own.arguments for own in self._specs)
-        is_average = are_weighted or not per_claim.isdisjoint(counted)
+        is_average = are_weighted or not per_claim.isdisjoint(self._counted)
         is_single = np.isin(frame.y, (0, 1)).all()
         if not (is_average or is_single or self._severity_is_total):
             raise DataError(

@@ -172,3 +172,32 @@ def test_a_fixed_relativity_stands_in_the_table_as_it_was_given():
     fit = frequency("area", offset="discount")
     levels = {name: TEST[name] for name in ("area", "discount")}
     assert_allclose(by_table(fit.relativities(), levels), fit.predict(TEST, "rate"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("average ~ area + claims", {"weights": "claims"}),
+        ("average ~ area", {"weights": "claims", "offset": "claims"}),
+        ("cost ~ area + log(claims)", {}),
+        ("cost ~ area + I(claims > 1)", {"exposure": "claims"}),
+        ("cost ~ area + offset(log(claims * discount))", {}),
+        ("cost ~ area + offset(log(claims)) + offset(log(discount))", {}),
+    ],
+)
+def test_a_severity_may_not_know_the_number_of_claims(formula, options):
+    costs = gb.fit(formula, TRAIN[TRAIN.claims > 0], family="gamma", link="log", **options)
+    with pytest.raises(ValueError, match="reads 'claims', which the frequency predicts"):
+        gb.product(COUNTS, costs)
+
+
+@pytest.mark.parametrize(
+    ("offset", "options"),
+    [("claims", {}), ("discount", {"exposure": "claims"}), ("years", {})],
+)
+def test_only_the_counts_are_taken_out_of_a_severity(offset, options):
+    rates = gb.fit("I(claims / years) ~ area", TRAIN, family="poisson", weights="years")
+    formula = f"cost ~ area + offset(log({offset}))"
+    costs = gb.fit(formula, TRAIN[TRAIN.claims > 0], family="gamma", link="log", **options)
+    expected = rates.predict(TEST) * costs.predict(TEST.assign(claims=1))
+    assert_allclose(gb.product(rates, costs).predict(TEST.drop(columns="claims")), expected)

@@ -51,3 +51,11 @@ def is_logarithm(expression: Expression) -> bool:
         case ast.Call(ast.Name("log") | ast.Attribute(_, "log")):
             return True
     return False
+
+
+def logged_column(expression: Expression) -> str | None:
+    """Return `claims` for ``log(claims)``, and None for anything but the log of a bare column."""
+    match ast.parse(expression.code, mode="eval").body:
+        case ast.Call(_, [ast.Call(ast.Name("Q"))]) if is_logarithm(expression):
+            return expression.columns[0]
+    return None
