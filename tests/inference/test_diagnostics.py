@@ -209,3 +209,11 @@ def test_dfbetas_have_the_sign_of_the_change_under_a_falling_link():
 def test_refusals(ask, message):
     with pytest.raises(ValueError, match=message):
         ask()
+
+
+def test_the_share_of_the_deviance_is_at_the_fitted_dispersion():
+    fit = gb.fit("level ~ x + z", DATA, family="gaussian", dispersion="~ z")
+    log_sds = fit.params["dispersion:Intercept"] + fit.params["dispersion:z"] * DATA["z"]
+    residuals = DATA["level"] - fit.fittedvalues, DATA["level"] - DATA["level"].mean()
+    left, total = (np.sum((each / np.exp(log_sds)) ** 2) for each in residuals)
+    assert fit.pseudo_rsquared("deviance") == pytest.approx(1 - left / total)

@@ -127,7 +127,8 @@ def pseudo_rsquared(
             f"kind={kind!r} needs the likelihood of {'a' if kind == 'cox-snell' else 'a discrete'} "
             "response, which this family lacks. Use kind='deviance'."
         )
-    if kind != "cox-snell" and not saturates:
+    has_kind = saturates or (kind == "deviance" and family.has_divergence_at_dispersion)
+    if kind != "cox-snell" and not has_kind:
         raise ValueError(f"kind={kind!r} needs a family with a saturated model. Use kind='cs'.")
     if not sums.null_deviance:
         return math.nan

@@ -125,7 +125,7 @@ class DiagnosticMembers(CoefficientMembers):
         ----------
         kind : {"cs", "mcfadden", "nagelkerke", "deviance"}
             "cs" is Cox and Snell's. "deviance", the share of the null deviance explained, suits
-            every family.
+            every family that has a KL divergence.
 
         Examples
         --------
@@ -137,7 +137,8 @@ class DiagnosticMembers(CoefficientMembers):
         self._require("pseudo_rsquared()")
         if self._spec.is_survey and kind != "deviance":
             raise ValueError("A survey's weighted fit has no likelihood. Use kind='deviance'.")
-        return adequacy.pseudo_rsquared(kind, self.deviance, self._goodness, self.nobs, self.family)
+        sums = self._goodness._replace(null_deviance=self.null_deviance)
+        return adequacy.pseudo_rsquared(kind, self.deviance, sums, self.nobs, self.family)
 
     def overdispersion_test(self, *, data: TableLike | None = None) -> adequacy.Overdispersion:
         """Test whether counts vary more than the family allows. A loaded model needs its `data`.
