@@ -43,6 +43,10 @@ _LEAST_INFLATION = 0.06
 # With fewer degrees of freedom between groups, a 5% test that ignores a variance of zero rejects
 # up to 13% of true hypotheses. With more it rejects under 6%, and the conventional test stands.
 _SCANT_DF = 2.5
+# A group whose responses all lie at one limit does not count against a large variance. If the
+# other groups do not outnumber the coefficients between groups, REML's criterion has no minimum.
+# So θᵣ is held within this multiple of the largest entry of θ̂, or of the first θ.
+_MOST_GROWTH = 20.0
 _TOL = 0.02  # standard errors
 _MOST_STEPS = 50
 
@@ -102,11 +106,19 @@ def correct_for_few_groups(
         return None
     params = solution.params
     at_optimum = solution.evaluation
-    distances = np.abs(params) * np.sqrt(solution.evaluation.matrix.diagonal())
-    if (is_zero := is_theta & (distances < 2 * _TOL)).any():
+    bound = _MOST_GROWTH * max(np.abs(start[is_theta]).max(), np.abs(first_theta).max())
+    if (is_far := is_theta & (np.abs(params) > bound)).any():
+        params = np.where(is_far, np.sign(params) * bound, params)
+        laplace.latest = ml_modes  # the far modes are no start for these
+        at_optimum = laplace.evaluate(params, Curvature.EXPECTED)
+        if math.isinf(at_optimum.deviance):
+            return None
+    information = at_optimum.matrix
+    distances = np.abs(params) * np.sqrt(information.diagonal())
+    if (is_zero := is_theta & ~is_far & (distances < 2 * _TOL)).any():
         params = np.where(is_zero, 0.0, params)
         at_optimum = laplace.evaluate(params, Curvature.NONE)
-        at_optimum.information = solution.evaluation.matrix
+        at_optimum.information = information
     changes, _ = sensitivity(laplace, params, at_optimum, is_theta & ~is_zero, placement)
     assert laplace.latest is not None
     reported = Reported.at(laplace.latest, placement)

@@ -23,6 +23,9 @@ from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.design import Design
 
 _AS_NORMAL = 1e6  # degrees of freedom, beyond which they are only rounding
+# A sum of squares has at least one. The delta method gives less where the likelihood of a variance
+# is flat, and t's quantiles then run into the billions.
+_LEAST_DF = 1.0
 
 
 class Satterthwaite(NamedTuple):
@@ -113,7 +116,7 @@ class Satterthwaite(NamedTuple):
         )
         squares = np.sum(np.square(changes), axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            dfs = 2 * variances**2 / squares
+            dfs = np.maximum(2 * variances**2 / squares, _LEAST_DF)
         is_known = (squares == 0) | ((dfs > _AS_NORMAL) & ~self.sensitivities[1].any())
         return np.where(is_known, np.inf, dfs)
 
