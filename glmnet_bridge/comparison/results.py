@@ -34,6 +34,7 @@ Predictions: TypeAlias = dict[Label, pd.Series | pd.DataFrame]
 _LAYOUT = SummaryHeader(
     "Model Comparison", ("Dep. Variable", "Folds", "Held Out"), ("Rows Scored",)
 )
+# The deviances of more folds, or of smaller ones, come close to being those of single rows.
 _MOST_SAVED_FOLDS = 20
 _FEWEST_ROWS_IN_SAVED_FOLD = 3
 _MEASURES = {

@@ -7,7 +7,7 @@ import pandas as pd
 from glmnet_bridge.distributed.reading import needed_columns
 from glmnet_bridge.formula import DesignSpec
 
-_ROWS = 20_000
+_ROWS = 20_000  # from which effects learn each variable's kind and bands
 
 
 def sample_with_extremes(spec: DesignSpec, frame: dd.DataFrame) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.linalg.parts import CompactParts
 from glmnet_bridge.linalg.standardiser import dense_totals
 
-_THINNING = 16
+_THINNING = 16  # a large fit takes its first steps on one row in so many
 _LEAST_SAMPLE = 4_000
 _AMPLE_SAMPLE = 1_000_000
 _LEAST_SAMPLE_FOR_EACH_COLUMN = 30

@@ -17,7 +17,7 @@ from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.factors import Factor
 
 _MOST_VALUES = 256
-_MOST_BANDS = 31
+_MOST_BANDS = 31  # with more, a variable's steps give one slope, and not an effect for each
 _MOST_RUNS_NAMED = 3
 _NUDGED_ROWS = 20_000
 _MOST_PROBES = 16
