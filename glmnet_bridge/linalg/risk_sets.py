@@ -43,7 +43,8 @@ from glmnet_bridge.linalg.ties import Steps
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_ROUNDING = 1e-11  # of the latest time. Times that are closer, such as 0.1 + 0.2 and 0.3, are tied.
+# Times that differ by less than this share of their size, such as 0.1 + 0.2 and 0.3, are tied.
+_ROUNDING = 1e-11
 _ONE_SHIFT_RANGE = 100.0  # of η, within which one shift serves every time
 _SPAN = 64  # times, which is more than log K for any K
 
@@ -201,7 +202,9 @@ def _ranks(moments: Floats) -> tuple[Indices, Floats]:
     codes, distinct = pd.factorize(moments)
     order = np.argsort(distinct)
     rising = distinct[order]
-    is_new = np.diff(rising, prepend=-np.inf) > _ROUNDING * rising.max(initial=0)
+    # A short time may be the difference of two longer ones, and so have a typical time's rounding.
+    typical = rising[(len(rising) - 1) // 2] if len(rising) else 0.0
+    is_new = np.diff(rising, prepend=-np.inf) > _ROUNDING * np.maximum(rising, typical)
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.cumsum(is_new)
     return ranks[codes], rising[is_new]

@@ -38,6 +38,12 @@ def test_times_that_differ_by_rounding_are_tied():
     assert_allclose(sets.weighted(np.zeros(4)).at_risk(), [4, 3, 1])
 
 
+def test_a_far_censoring_time_does_not_tie_the_others():
+    times = np.array([0.001, 0.002, 1.0, 1.5, 1e15])
+    sets = FollowUp(times, np.array([1, 1, 1, 1, 0])).risk_sets()
+    assert_allclose(sets.weighted(np.zeros(5)).at_risk(), [5, 4, 3, 2])
+
+
 @pytest.mark.parametrize("length", [1e-3, 1e-2, 1.0])
 def test_late_entry_needs_nodes_in_proportion_to_the_rows(length):
     rng = np.random.default_rng(0)
