@@ -112,8 +112,9 @@ def test_tags_follow_the_family():
 
 
 def test_every_option_of_fit_is_a_parameter():
+    """Only Surv() has ties, and an estimator has no such response."""
     own = GLMClassifier().get_params().keys() | GLMRegressor().get_params().keys()
-    assert inspect.signature(gb.fit).parameters.keys() - own == {"data", "event"}
+    assert inspect.signature(gb.fit).parameters.keys() - own == {"data", "event", "ties"}
 
 
 @pytest.mark.parametrize("response", ["event", "rank"])
