@@ -1,9 +1,10 @@
 """How uncertain a variance is that was estimated at zero, and the random effects with it.
 
 L is even in a standard deviation σ, so at zero the delta method gives everything an error of zero.
-The likelihood still bounds σ: its 95% limit σᵤ has L(σᵤ) - L(0) = 1.96², here with the other
-parameters of the search held. σᵤ / 1.96 then stands for the standard error of σ. An effect b that
-was estimated at zero gets its root mean squared error √E(b² | y), were that the true σ.
+The likelihood still bounds σ: its 95% limit σᵤ has L(σᵤ) - L(0) = 1.96², with the other
+parameters of the search profiled out. That matters for a rare event, whose intercept must fall as σ
+rises. σᵤ / 1.96 then stands for the standard error of σ. An effect b that was estimated at zero
+gets its root mean squared error √E(b² | y), were that the true σ.
 
 Just above zero, the error of log σ and Wald's limit have no bound. So σᵤ is found there too.
 """
@@ -14,7 +15,7 @@ from functools import cache
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.fitting.effects import Placement
 from glmnet_bridge.fitting.estimate import VAGUE_LOG_ERROR, ZeroVariances
 from glmnet_bridge.fitting.marginal.laplace import Laplace
@@ -25,17 +26,18 @@ _Z = 1.959964
 _WIDENING = math.log(3)  # each step of the search for a bracket, in log θ
 _MOST_WIDENINGS = 12
 _TOL = 0.01  # in log θ
+_MOST_PROFILE_STEPS = 4
+_NEGLIGIBLE = 0.05  # a decrease in L, which would move σᵤ by under 1%
 
 
 def zero_variances(
     laplace: Laplace,
     params: Floats,
-    least: float,
     start: Floats,
     placement: Placement,
     log_errors: Floats,
 ) -> ZeroVariances | None:
-    """Return the errors of any variances of zero, at the optimum `params`, where L is `least`.
+    """Return the errors of any variances of zero, at the optimum `params`.
 
     `start` is the first ψ of the search. Return None if there are none, or L does not bound them.
     Variances count as zero if they have large `log_errors`. The others get an error of NaN.
@@ -49,10 +51,13 @@ def zero_variances(
     positions = np.flatnonzero(random.is_diagonal & np.isin(random.entries[0], slots[is_slight]))
     if not len(positions):
         return None
+    least = laplace.look_at(params).deviance
+    is_free = np.ones(len(params), bool)
+    is_free[np.flatnonzero(np.isin(random.entries[0], slots[is_slight]))] = False
     plausible = params.copy()
     for position in positions.tolist():
         first = max(start[position], abs(params[position]))
-        plausible[position] = _upper_limit(laplace, params, least, position, first) / _Z
+        plausible[position] = _upper_limit(laplace, params, least, position, first, is_free) / _Z
     there = replace(laplace)
     if np.isnan(plausible).any() or math.isinf(there.evaluate(plausible, Curvature.NONE).deviance):
         return None
@@ -66,7 +71,7 @@ def zero_variances(
 
 
 def _upper_limit(
-    laplace: Laplace, params: Floats, least: float, position: int, first: float
+    laplace: Laplace, params: Floats, least: float, position: int, first: float, is_free: Mask
 ) -> float:
     """Return the value of one θ at which L has risen by 1.96², or NaN if none is found."""
     from scipy.optimize import brentq
@@ -75,7 +80,7 @@ def _upper_limit(
     def excess(log_theta: float) -> float:
         moved = params.copy()
         moved[position] = math.exp(log_theta)
-        rise = laplace.look_at(moved).deviance - least
+        rise = _profile(laplace, moved, is_free) - least
         return math.sqrt(np.clip(rise, 0, 1e6)) - _Z  # the root of the rise is nearly linear
 
     near = math.log(first)
@@ -86,3 +91,24 @@ def _upper_limit(
             return math.exp(brentq(excess, near, far, xtol=_TOL))
         near = far
     return math.nan
+
+
+def _profile(laplace: Laplace, params: Floats, is_free: Mask) -> float:
+    """Return nearly the least L over the free parameters, by Newton's steps from `params`."""
+    if not is_free.any():
+        return laplace.look_at(params).deviance
+    here = replace(laplace).evaluate(params, Curvature.EXPECTED)
+    if math.isinf(here.deviance):
+        return math.inf
+    factor = here.matrix.among(is_free).least_damped()
+    for _ in range(_MOST_PROFILE_STEPS if factor.positive else 0):
+        step = factor.solve(here.score[is_free])
+        if step @ here.score[is_free] < _NEGLIGIBLE:
+            break
+        params = params.copy()
+        params[is_free] += step
+        there = laplace.look_at(params)
+        if not there.deviance < here.deviance:
+            break
+        here = there
+    return here.deviance

@@ -39,6 +39,7 @@ from glmnet_bridge.fitting.marginal.node_choice import (
     finer_rules,
     given_rule,
     integrable_groupings,
+    rule_for_limits,
 )
 from glmnet_bridge.fitting.marginal.random_effects import RandomEffects, refuse_spanned
 from glmnet_bridge.fitting.marginal.smoothness import (
@@ -263,7 +264,7 @@ class LaplaceSearch:
         moves = few_groups.restricted or variance_changes(modes, reported, changes)
         variances = variances._replace(
             changes=self._as_estimated(moves, reported.coefs),
-            at_zero=self._at_zero(params, at_optimum.deviance, variances.log_errors),
+            at_zero=self._at_zero(params, variances.log_errors),
         )
         if modes.problem.smooths.is_penalised.any():
             variances = self._at_fitted_curves(variances, estimate)
@@ -522,11 +523,12 @@ class LaplaceSearch:
             restricted_sds=few_groups.restricted_sds,
         )
 
-    def _at_zero(self, params: Floats, least: float, log_errors: Floats) -> ZeroVariances | None:
+    def _at_zero(self, params: Floats, log_errors: Floats) -> ZeroVariances | None:
         """Return the errors that go with any variances of zero, less the fixed coefficients'."""
-        errors = zero_variances(
-            self.laplace, params, least, self._start, self.placement, log_errors
-        )
+        laplace = self.laplace
+        if laplace.quadrature is None and self._options.quadrature is None:
+            laplace = replace(laplace, quadrature=rule_for_limits(laplace.problem))
+        errors = zero_variances(laplace, params, self._start, self.placement, log_errors)
         if errors is None:
             return None
         n_random = self._terms.n_columns - self._terms.random[0].start

@@ -119,6 +119,20 @@ def finer_rules(modes: Modes) -> Iterator[Quadrature]:
         yield Quadrature(nesting, n_nodes)
 
 
+def rule_for_limits(problem: MixedProblem) -> Quadrature | None:
+    """Return a rule for the upper limit of a variance of zero, if the groups are small.
+
+    Laplace's approximation is exact at zero, so the fit needed no rule. It is poor at the limit.
+    """
+    if not integrable_groupings(problem):
+        return None
+    groupings = nested_groupings(problem.random)
+    if problem.rows.n_rows >= _LEAST_ROWS * groupings[0].block.size:
+        return None
+    nesting = Nesting(groupings)
+    return Quadrature(nesting, _RULES[nesting.dimension][0])
+
+
 def is_nearly_normal(modes: Modes) -> bool:
     """Say whether the rows of each group fix its η so well that no check is needed.
 
