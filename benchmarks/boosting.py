@@ -165,13 +165,14 @@ def _hits(family, surface, n: int, seed: int) -> dict[str, float]:
 
     y = rng.random(n) < mean() if family == BINOMIAL else rng.normal(mean())
     fit = gb.fit("y ~ .", rows.assign(y=y), family=family, hidden="auto", seed=seed)
-    effects = fit.effects().iloc[:, -2:]
+    limits = ["conf_low", "conf_high"]
+    effects = fit.effects()[limits]
     slopes = [(mean(**{v: rows[v] + 1e-6}) - mean()).mean() * 1e6 for v in "abc"]
     steps = [(mean(**{v: "q"}) - mean(**{v: "p"})).mean() for v in "tg"]
     intervals = {
         "slopes": (effects.loc[list("abc")], slopes),
         "levels": (effects.loc[["t[q]", "g[q]"]], steps),
-        "curve": (fit.effect_curve("a", grid).iloc[:, -2:], [mean(a=a).mean() for a in grid]),
+        "curve": (fit.effect_curve("a", grid)[limits], [mean(a=a).mean() for a in grid]),
         "rows": (fit.get_prediction(rows[:100]).conf_int(), mean()[:100]),
     }
     return {key: _share_held(*each) for key, each in intervals.items()}
