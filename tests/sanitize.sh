@@ -20,4 +20,6 @@ packages=$("$python" -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 # Python itself is not instrumented and frees little at exit, so leaks are not looked for.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$PWD:$packages" \
-    "$python" -S -m pytest -q --capture=sys ${@:-tests/core tests/ensemble/test_kernels.py}
+    "$python" -S -m pytest -q --capture=sys ${@:-tests/core tests/ensemble/test_kernels.py \
+    tests/ensemble/test_compiled.py tests/engine/test_small_fits.py tests/path/test_compiled_path.py \
+    tests/grouped/test_compiled_criteria.py tests/survival/test_risk_sets.py}
