@@ -39,7 +39,13 @@ from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.covariance.totals import is_one_cluster
 from glmnet_bridge.inference.diagnostics.measures import fit_measures
-from glmnet_bridge.inference.scored import exposure_of, known_offset, scored_columns
+from glmnet_bridge.inference.scored import (
+    exposure_doubt,
+    exposure_of,
+    is_published_score,
+    known_offset,
+    scored_columns,
+)
 from glmnet_bridge.inference.summary import format_count
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.base import FormulaResults
@@ -155,7 +161,7 @@ def _by_cross_validation(
     notes = _notes_on_folds(fits, split, records)
     split, of_undetermined = _without_undetermined(split, records)
     notes = of_undetermined + notes
-    return _assemble(fits, next(iter(frames.values())), split, records, alpha, notes, by_likelihood)
+    return _assemble(fits, frames, split, records, alpha, notes, by_likelihood)
 
 
 def _without_undetermined(
@@ -212,7 +218,7 @@ def _on_test_rows(
         )
     rows = np.arange(len(frame.y))
     split = SharedSplit(rows, np.zeros_like(rows), frame.freq_weights, tuple(clusterings), ())
-    return _assemble(fits, frame, split, records, alpha, notes, by_likelihood)
+    return _assemble(fits, frames, split, records, alpha, notes, by_likelihood)
 
 
 def _entrants(
@@ -261,9 +267,23 @@ def _is_by_likelihood(fits: Mapping[Label, FormulaResults]) -> bool:
     return False
 
 
+def _frame_with_exposure(frames: Sequence[ModelFrame], family: Family) -> ModelFrame:
+    """Return the baseline's rows or, if its offset may hide the exposure, a model's that has it."""
+    baseline = frames[0]
+    link = family.link
+    if not (exposure_doubt(baseline.spec, link) or is_published_score(baseline.spec, link)):
+        return baseline
+    for frame in frames:
+        is_alike = frame.spec.response.kind == baseline.spec.response.kind
+        is_known = exposure_of(frame, link) is not None and not exposure_doubt(frame.spec, link)
+        if is_alike and is_known:
+            return frame
+    return baseline
+
+
 def _assemble(
     fits: Mapping[Label, FormulaResults],
-    frame: ModelFrame,
+    frames: Mapping[Label, ModelFrame],
     split: SharedSplit,
     records: dict[Label, HeldOut],
     alpha: float,
@@ -271,13 +291,15 @@ def _assemble(
     by_likelihood: bool,
 ) -> results.Comparison:
     scored = np.flatnonzero(split.folds != NEVER)
-    frame = frame.take(scored)
+    family = family_of(next(iter(fits.values())))
+    frame = _frame_with_exposure(list(frames.values()), family).take(scored)
+    if doubt := exposure_doubt(frame.spec, family.link):
+        notes = [*notes, f"There is no Gini or calibration slope. They need to know {doubt}"]
     folds = split.folds[scored]
     rows = frame.observations
     index = frame.index
     clusterings = [clusters[scored] for clusters in split.clusterings]
     copies = rows.frequencies_or_ones()
-    family = family_of(next(iter(fits.values())))
     deviances = {name: record.deviances[scored] for name, record in records.items()}
     baseline = next(iter(deviances.values()))
     each_alpha = results.alpha_of_each(alpha, len(fits))
@@ -320,6 +342,8 @@ def _described(
     weights = frame.observations.weights_or_ones()
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
     described.attrs["response"] = frame.spec.response_name
+    if doubt := exposure_doubt(frame.spec, family.link):
+        described.attrs["exposure_doubt"] = doubt
     if (offset := known_offset(frame, family.link)) is not None:
         described["offset"] = offset
         described.attrs["link"] = family.link.name

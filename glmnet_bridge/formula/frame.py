@@ -121,7 +121,7 @@ class Recipe:
         if like is None:
             response = self._with_classes(response, gather)
         else:
-            response = response._replace(classes=like.classes)
+            response = response._replace(classes=like.classes, measure=like.response.measure)
         factors = learner.predictors()
         offsets = tuple(map(learner.numbers, plan.offsets))
         for offset in offsets:

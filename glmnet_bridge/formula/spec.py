@@ -287,6 +287,8 @@ class DesignSpec:
         """Whether the response is divided by the weights, which are then its exposure."""
         if "exposure" in self.arguments:
             return False
+        if self.response.measure == "rate":
+            return True
         return self.arguments.get("weights") in divisors(self.response.parts[0].expression)
 
     @property
@@ -297,12 +299,17 @@ class DesignSpec:
         count = sum(count_summands(factor.expression) for factor in self.mean_offsets)
         return count + ("offset" in self.arguments) > 1
 
+    @property
+    def which_offset(self) -> str:
+        """End a message that begins with what needs to know the exposure."""
+        return (
+            f"which part of {' + '.join(self.offset_names)} is the exposure. Fit with that as "
+            "exposure=, and the rest as offsets."
+        )
+
     def require_one_exposure(self, asker: str) -> None:
         if self.exposure_is_ambiguous:
-            raise ValueError(
-                f"{asker} needs to know which part of {' + '.join(self.offset_names)} is the "
-                "exposure. Fit with that as exposure=, and the rest as offsets."
-            )
+            raise ValueError(f"{asker} needs to know {self.which_offset}")
 
     def not_reading(self, groupings: Collection[str]) -> "DesignSpec":
         """Return this spec for rows that lack some groupings, and so belong to no level of them."""

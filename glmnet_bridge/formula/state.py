@@ -60,6 +60,7 @@ def to_state(spec: DesignSpec) -> dict[str, Plain]:
             "kind": spec.response.kind,
             "parts": [_factor_state(part) for part in spec.response.parts],
             "classes": _encoded(spec.classes, f"The classes of {spec.response_name!r}"),
+            "measure": spec.response.measure,
         },
         "factors": [_factor_state(factor) for factor in spec.factors.values()],
         "offsets": [_factor_state(offset) for offset in spec.offsets],
@@ -159,7 +160,12 @@ def _from_state(state: Plain, functions: Functions) -> DesignSpec:
         raise ValueError("a grouping has too many levels")
     return DesignSpec(
         str(state["formula"]),
-        ResponseSpec(state["response"]["kind"], parts, decode(state["response"]["classes"])),
+        ResponseSpec(
+            state["response"]["kind"],
+            parts,
+            decode(state["response"]["classes"]),
+            measure=str(state["response"].get("measure", "total")),
+        ),
         factors,
         offsets,
         with_random(layout, calls, factors, n_levels),

@@ -10,6 +10,7 @@ from glmnet_bridge.families import Link
 from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.data.rows import Rows
+from glmnet_bridge.formula.syntax.exposure import may_hold_exposure
 from glmnet_bridge.linalg.observations import first_offset
 
 
@@ -18,7 +19,7 @@ class Scored:
     """Predictions of a response, or of one `outcome` against the other classes.
 
     Predictions in different `folds` come from different refits. The `offset` holds the log of any
-    `exposure`.
+    `exposure`. If that is `in_doubt`, skill cannot be told from exposure.
     """
 
     y: Floats
@@ -31,6 +32,7 @@ class Scored:
     exposure: Floats | None = None
     outcome: Label = None
     response: str = ""
+    in_doubt: bool = False
 
     @property
     def volumes(self) -> Floats:
@@ -72,7 +74,9 @@ def scored_columns(
         is_chance = frame.spec.response.kind == "binomial"
         exposure = exposure_of(frame, link)
         facts = *shared, is_chance, known_offset(frame, link), link, exposure
-        return [Scored(frame.y, means, *facts, response=frame.spec.response_name)]
+        name = frame.spec.response_name
+        in_doubt = exposure_doubt(frame.spec, link) is not None
+        return [Scored(frame.y, means, *facts, response=name, in_doubt=in_doubt)]
     return [
         Scored(1.0 * (frame.y == code), means[:, code], *shared, True, outcome=outcome)
         for code, outcome in enumerate(frame.spec.classes or ())
@@ -94,6 +98,32 @@ def exposure_of(frame: ModelFrame, link: Link | None) -> Floats | None:
     if not ("exposure" in frame.spec.arguments or is_implied):
         return None
     return np.exp(frame.spec.log_exposure(Rows(frame.source, frame.kept)))
+
+
+def exposure_doubt(spec: DesignSpec, link: Link | None) -> str | None:
+    """Return what a fit leaves unsaid about its exposure, with the way out, or None if nothing."""
+    if link is None or link.name not in RATE_LINKS or not spec.offset_names:
+        return None
+    if "exposure" in spec.arguments or spec.is_weighted_rate or spec.response.is_survival:
+        return None
+    if is_published_score(spec, link):
+        # One offset with coefficients of its own, such as 0.3 * a + 0.2 * b, is all score.
+        scores = (factor.expression for factor in spec.mean_offsets)
+        is_mixed = len(spec.offset_names) > 1 or any(map(may_hold_exposure, scores))
+        return spec.which_offset if is_mixed else None
+    if spec.exposure_is_ambiguous:
+        return spec.which_offset
+    if spec.response.measure == "unclear":
+        return (
+            f"whether the exposure is in {spec.offset_names[0]} or in weights=. Fit the total with "
+            "that as exposure=, or write a rate as I(total / years), with weights='years'."
+        )
+    return None
+
+
+def require_known_exposure(spec: DesignSpec, link: Link | None, asker: str) -> None:
+    if doubt := exposure_doubt(spec, link):
+        raise ValueError(f"{asker} needs to know {doubt}")
 
 
 def is_published_score(spec: DesignSpec, link: Link | None) -> bool:

@@ -20,7 +20,7 @@ from glmnet_bridge.formula.data.visits import CorrelationCall
 from glmnet_bridge.formula.frame import MAX_COLUMNS
 from glmnet_bridge.formula.syntax.survival_calls import starts_with_surv
 from glmnet_bridge.models.checks import check_heights, check_response, check_size
-from glmnet_bridge.models.exposure import check_offsets
+from glmnet_bridge.models.exposure import check_offsets, with_response_measure
 from glmnet_bridge.supported.combinations import check_combination
 from glmnet_bridge.supported.features import (
     Feature,
@@ -140,6 +140,7 @@ def build_model(arguments: ModelArguments, family: Family, fitter: Fitter) -> Mo
     family = family.for_response(spec.response_name, spec.classes)
     check_response(training, family)
     check_offsets(training, family)
+    training = with_response_measure(training, family)
     check_heights(spec)
     if spec.shares_offset:
         family = family.with_shared_offset(spec.offset_names[-1])

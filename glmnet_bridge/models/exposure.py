@@ -1,5 +1,6 @@
 """How an exposure or an offset enters a model, and refusals where it would mislead."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -42,6 +43,32 @@ def check_offsets(training: Training, family: Family) -> None:
     if is_rate_model:
         for name in weights:
             _refuse_exposure_as_weights(offsets, name, rows)
+
+
+def with_response_measure(training: Training, family: Family) -> Training:
+    """Record whether a response that has both weights and an offset is a total or a rate."""
+    spec = training.spec
+    if family.link.name != "log" or spec.response.kind != "numeric" or not spec.offset_names:
+        return training
+    if "weights" not in spec.arguments or "exposure" in spec.arguments or spec.is_weighted_rate:
+        return training
+    frame = training.representative_rows()
+    assert frame.weights is not None
+    measure = _measure_of(frame.y, frame.weights, family)
+    spec = replace(spec, response=spec.response._replace(measure=measure))
+    origin = replace(frame, spec=spec) if training.in_memory else training.origin
+    return replace(training, spec=spec, origin=origin)
+
+
+def _measure_of(y: Floats, weights: Floats, family: Family) -> str:
+    """A rate times its exposure is a whole number, where the two are not both whole already."""
+    if _are_whole(y * weights) and not (_are_whole(y) and _are_whole(weights)):
+        return "rate"
+    return "total" if family.models_counts and _are_whole(y) else "unclear"
+
+
+def _are_whole(values: Floats) -> bool:
+    return np.allclose(values, values.round(), rtol=0, atol=1e-6)
 
 
 def _check_family(spec: DesignSpec, family: Family) -> None:

@@ -18,10 +18,9 @@ from glmnet_bridge.comparison.outside import (
 from glmnet_bridge.comparison.results import Comparison
 from glmnet_bridge.errors import DataWarning, warn
 from glmnet_bridge.families import Link
-from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
-from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.inference.scored import Scored, require_known_exposure, scored_columns
 from glmnet_bridge.models.product import Product
 from glmnet_bridge.plots import canvas
 from glmnet_bridge.plots.calibration_curve import Units
@@ -57,6 +56,8 @@ def read_series(
     if isinstance(fits, Comparison):
         if data is not None or unseen != "raise":
             raise ValueError("A comparison has its own held-out rows. Leave out data= and unseen=.")
+        if not ranks and (doubt := fits.rows.attrs.get("exposure_doubt")):
+            raise ValueError(f"A plot of rates needs to know {doubt}")
         return list(_held_out(fits))
     models: dict[Label, Any] = dict(fits) if isinstance(fits, Mapping) else {None: fits}
     named = own_fits(models) if isinstance(fits, Mapping | Product) else models
@@ -129,8 +130,8 @@ def _predicted(fit: FormulaResults, frame: ModelFrame, ranks: bool) -> list[Scor
         return scored_columns(frame, linear if ranks else fit._output.mean(linear), None)
     assert isinstance(fit, Results)
     fit._require_scored_means()
-    if not ranks and fit.family.link.name in RATE_LINKS:
-        fit._spec.require_one_exposure("A plot of rates")
+    if not ranks:
+        require_known_exposure(fit._spec, fit.family.link, "A plot of rates")
     return scored_columns(frame, fit._score(frame)[0], fit.family.link)
 
 

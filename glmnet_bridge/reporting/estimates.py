@@ -37,7 +37,7 @@ class Estimates(NamedTuple):
     def joint_pvalue(self, group: Group) -> float:
         """Return the p-value for all of a group's coefficients, less any aliased, being zero."""
         fit: Any = self.fit
-        if has_feature(fit, Feature.ELASTIC_NET):
+        if has_feature(fit, Feature.ELASTIC_NET) or has_feature(fit, Feature.DISTILLED):
             return np.nan
         if not group.entries:
             return self._smooth_pvalue(group.terms[0])

@@ -28,4 +28,7 @@ def _of_sum(estimates: Estimates, names: list[str], alpha: float) -> Floats:
         return estimates.of(names).sum(axis=0)
     positions = estimates.start + estimates.table.index.get_indexer(names)
     weights = 1.0 * np.isin(np.arange(len(fit._names)), positions)[None]
-    return fit.t_test(weights).tidy(alpha=alpha)[NUMBERS].to_numpy()[0]
+    table = fit.t_test(weights).tidy(alpha=alpha)
+    if has_feature(fit, Feature.DISTILLED):
+        table = table.assign(pvalue=np.nan)
+    return table[NUMBERS].to_numpy()[0]

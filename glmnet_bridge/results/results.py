@@ -153,6 +153,9 @@ class Results(
         gain over the GLM that it keeps on held-out rows, for which all three are fitted again. Any
         ``monotone=`` constraints are kept, as the shapes of smooths.
 
+        The terms are chosen by their p-values, so those are NaN in the result. To test the terms,
+        fit its `formula` to other rows.
+
         Parameters
         ----------
         max_interactions : int

@@ -127,6 +127,13 @@ def test_distilling_finds_the_true_terms(network, tmp_path):
     assert back.share > 0.95
     assert_allclose(back.fittedvalues, gaussian(back.formula, data).fittedvalues)
     assert "ignore the search" in notes_of(back)
+    assert back.pvalues.dropna().index.tolist() == ["Intercept"]
+    assert back.smooths["pvalue"].isna().all()
+    assert back.anova()["pvalue"].isna().all()
+    refit = gaussian(back.formula, data)
+    assert refit.anova()["pvalue"].notna().all()
+    assert "<0.001" in str(gb.table(refit))
+    assert "<0.001" not in str(gb.table(back))
     back.save(tmp_path / "back.gb")
     assert gb.load(tmp_path / "back.gb", data=data).share == back.share
     additive = fit.distil(0)

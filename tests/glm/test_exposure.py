@@ -85,3 +85,72 @@ def test_the_offset_of_a_weighted_rate_is_no_exposure():
     assert fit.actual_expected("fixed")["exposure"].sum() == pytest.approx(ROWS.years.sum())
     with pytest.raises(ValueError, match="already a rate"):
         fit.predict(which="rate")
+
+
+BOOK = ROWS.assign(rate=np.exp(ROWS.x / 4), frequency=ROWS.claims / ROWS.years)
+BOOK["premium"] = BOOK.cost / BOOK.years
+OF_SKILL = ["gini", "calibration_slope"]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "0 + offset(log(rate)) + offset(log(years))",
+        "0 + offset(log(rate) + log(years))",
+        "0 + offset(log(rate * years))",
+        "offset(log(rate)) + offset(log(years))",
+    ],
+)
+def test_an_exposure_within_a_score_earns_no_credit(terms):
+    mixed = gb.fit(f"claims ~ {terms}", BOOK, family="poisson")
+    with pytest.warns(gb.DataWarning, match="as exposure="):
+        measures = mixed.validate(BOOK, bootstrap=5)["estimate"]
+    assert measures[OF_SKILL].isna().all()
+    assert measures.drop(OF_SKILL).notna().all()
+
+    own = gb.fit("claims ~ x", BOOK, family="poisson", exposure="years")
+    for rows in ({"test": BOOK}, {"folds": 3}):
+        first = gb.compare({"mixed": mixed, "own": own}, **rows).table[OF_SKILL]
+        second = gb.compare({"own": own, "mixed": mixed}, **rows).table[OF_SKILL]
+        assert first.notna().all(axis=None)
+        assert_allclose(first, second.loc[first.index])
+
+    neither = gb.compare({"a": mixed, "b": mixed}, test=BOOK)
+    assert neither.table[OF_SKILL].isna().all(axis=None)
+    with pytest.raises(ValueError, match="as exposure="):
+        gb.plots.lift(neither)
+
+
+def test_a_score_with_coefficients_holds_no_exposure():
+    score = gb.fit("claims ~ 0 + offset(0.1 * x + 0.9 * log(fixed))", BOOK, family="poisson")
+    assert score.validate(BOOK, bootstrap=0).loc[OF_SKILL, "estimate"].notna().all()
+
+
+@pytest.mark.parametrize("family", ["poisson", "quasipoisson"])
+def test_a_column_of_rates_is_read_as_its_formula_would_be(family, tmp_path):
+    column, written = (
+        gb.fit(f"{rate} ~ C(site) + offset(log(fixed))", BOOK, family=family, weights="years")
+        for rate in ("frequency", "I(claims / years)")
+    )
+    assert_allclose(column.relativities().loc["fixed", "relativity"], [1, 1.5])
+    pd.testing.assert_frame_equal(column.relativities(), written.relativities())
+    pd.testing.assert_frame_equal(column.validate(bootstrap=3), written.validate(bootstrap=3))
+    column.save(tmp_path / "fit.gb")
+    loaded = gb.load(tmp_path / "fit.gb")
+    whole_years = BOOK.assign(years=1, frequency=BOOK.claims)
+    assert loaded.actual_expected("site", whole_years)["exposure"].sum() == len(BOOK)
+    with pytest.raises(ValueError, match="already a rate"):
+        loaded.predict(BOOK, which="rate")
+
+
+def test_weighted_counts_keep_their_offset_as_the_exposure():
+    fit = gb.fit("claims ~ x + offset(log(years))", BOOK, family="poisson", weights="fixed")
+    assert fit.actual_expected("x")["exposure"].sum() == pytest.approx(BOOK.years @ BOOK.fixed)
+
+
+def test_no_table_guesses_whether_weighted_amounts_are_rates():
+    options = {"family": "gamma", "link": "log", "weights": "years"}
+    fit = gb.fit("premium ~ x + offset(log(fixed))", BOOK, **options)
+    for ask in (fit.relativities, lambda: fit.actual_expected("x"), lambda: gb.plots.lift(fit)):
+        with pytest.raises(ValueError, match=r"or in weights=\. Fit the total with that as"):
+            ask()

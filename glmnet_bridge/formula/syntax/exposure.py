@@ -45,9 +45,25 @@ def _count_summands(node: ast.expr) -> int:
     return int(bool(columns_in(node)))
 
 
+def may_hold_exposure(score: Expression) -> bool:
+    """Say whether a score reads several columns, and adds a log that has no coefficient."""
+    return len(score.columns) > 1 and _adds_logarithm(ast.parse(score.code, mode="eval").body)
+
+
+def _adds_logarithm(node: ast.expr) -> bool:
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+            return _adds_logarithm(left) or _adds_logarithm(right)
+    return _is_logarithm(node) and bool(columns_in(node))
+
+
 def is_logarithm(expression: Expression) -> bool:
     """Say whether an expression is a call of log(), however that is spelt."""
-    match ast.parse(expression.code, mode="eval").body:
+    return _is_logarithm(ast.parse(expression.code, mode="eval").body)
+
+
+def _is_logarithm(node: ast.expr) -> bool:
+    match node:
         case ast.Call(ast.Name("log") | ast.Attribute(_, "log")):
             return True
     return False

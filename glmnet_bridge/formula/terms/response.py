@@ -36,13 +36,15 @@ class ResponseSpec(NamedTuple):
     """How the response is read. Two-valued `classes` are (the other value, the event).
 
     The `parts` of a time to an event are the arguments of Surv(), and its `classes` are the value
-    that means censored and then the causes.
+    that means censored and then the causes. Beside weights and an offset, the `measure` says which
+    of those is the exposure: the offset of a "total", or the weights of a "rate".
     """
 
     kind: str  # "numeric", "binomial", "classes" or "survival"
     parts: tuple[Factor, ...]
     classes: tuple[Label, ...] | None = None
     unordered: bool = False  # the classes are labels that were given no order; known only in a fit
+    measure: str = "total"  # or "rate", or "unclear" if the values could be either
 
     @property
     def name(self) -> str:

@@ -85,6 +85,8 @@ def _measures(scored: Scored, family: Family, weights: Floats) -> dict[str, floa
     if is_amount:
         measures["gini"] = gini(scored, weights)
     measures |= _calibration(scored, _regression_family(family), weights)
+    if scored.in_doubt:
+        measures |= dict.fromkeys(measures.keys() & {"gini", "calibration_slope"}, math.nan)
     if is_amount:
         with np.errstate(invalid="ignore"):  # an infinite mean in a row that is not drawn
             observed = float(weights @ scored.y)

@@ -23,6 +23,7 @@ from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.formula.terms.unseen import Unseen
 from glmnet_bridge.inference.prediction import Prediction, pooled_prediction
 from glmnet_bridge.inference.rating.imputed import pooled_one_way_table
+from glmnet_bridge.inference.scored import require_known_exposure
 from glmnet_bridge.inference.tests.imputation import pooled_limits
 from glmnet_bridge.results.exportable import Exportable
 from glmnet_bridge.results.held_out import quietly, rows_under
@@ -101,6 +102,7 @@ class PooledPredictions(Exportable, ExplanationMembers):
             return self._averaged.actual_expected(
                 variable, data, bins=bins, alpha=alpha, unseen=unseen
             )
+        require_known_exposure(self._spec, self.fits[0].family.link, "A table of rates")
         scored = [fit._scored_rows(None, unseen) for fit in self.fits]
         return pooled_one_way_table(scored, variable, check_count("bins", bins), alpha)
 

@@ -10,7 +10,6 @@ import pandas as pd
 
 from glmnet_bridge._typing import TableLike
 from glmnet_bridge.errors import DataError, DataWarning, check_count, check_positive, warn
-from glmnet_bridge.families.links import RATE_LINKS
 from glmnet_bridge.formula import ModelFrame
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.unseen import Unseen, check_unseen
@@ -20,7 +19,12 @@ from glmnet_bridge.inference.rating.one_way import one_way_table
 from glmnet_bridge.inference.rating.points import Scaling
 from glmnet_bridge.inference.rating.rating_factors import Base, Grids, RatingFactor, rating_factors
 from glmnet_bridge.inference.rating.relativities import Tariff
-from glmnet_bridge.inference.scored import Scored, scored_columns
+from glmnet_bridge.inference.scored import (
+    Scored,
+    exposure_doubt,
+    require_known_exposure,
+    scored_columns,
+)
 from glmnet_bridge.inference.survival.times import Times, TimesLike
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.results.fitted import FittedModel
@@ -103,6 +107,8 @@ class AssessmentMembers(PredictionMembers):
         count = check_count("bootstrap", bootstrap, 2 if data is None else 0)
         plan = Bootstrap(count, check_count("seed", seed, 0), alpha, progress)
         critical_value(alpha)  # refuses a bad alpha before the work
+        if doubt := exposure_doubt(self._spec, self.family.link):
+            warn(f"The gini and calibration_slope are NaN. They need to know {doubt}", DataWarning)
         if times is not None:
             self._require("validate(times=...)")
             horizons = Times.read(times, self._spec).values
@@ -253,15 +259,20 @@ class AssessmentMembers(PredictionMembers):
         check_positive("pdo", pdo)
         return Scorecard._of(self, Scaling(points, odds, pdo))
 
-    def _rated_rows(self, offset_is_exposure: bool = True) -> tuple[Scenario, Scored]:
-        """Return the training rows, whose factors include any offsets that are not the exposure."""
+    def _rated_rows(self, offset_is_exposure: bool | None = None) -> tuple[Scenario, Scored]:
+        """Return the training rows, whose factors include any offsets that are not the exposure.
+
+        A product knows what its severity's offset is, and says so in `offset_is_exposure`.
+        """
         self._require("relativities()")
         self._require_multiplicative()
+        if offset_is_exposure is None:
+            require_known_exposure(self._spec, self.family.link, "A table of rates")
         frame, (scored,) = self._scored_rows(None)
         rows = Scenario.of(frame)
         if "exposure" in self._spec.arguments:
             return with_fixed_relativities(rows), scored
-        if scored.exposure is not None and offset_is_exposure:
+        if scored.exposure is not None and offset_is_exposure is not False:
             return rows, scored
         return with_fixed_relativities(rows), replace(scored, exposure=None)
 
@@ -301,6 +312,7 @@ class AssessmentMembers(PredictionMembers):
     ) -> tuple[pd.DataFrame, list[Scored]]:
         """Return the table of `actual_expected`, and the predictions that it adds up."""
         bins = check_count("bins", bins)
+        require_known_exposure(self._spec, self.family.link, "A table of rates")
         frame, scored = self._scored_rows(data, unseen, peers)
         warn_of_one_cluster(frame, "intervals")
         return one_way_table(frame, scored, variable, data, bins, alpha), scored
@@ -310,8 +322,6 @@ class AssessmentMembers(PredictionMembers):
     ) -> tuple[ModelFrame, list[Scored]]:
         self._require_scored_means()
         check_unseen(unseen)
-        if self.family.link.name in RATE_LINKS:
-            self._spec.require_one_exposure("A table of rates")
         if data is None:
             frame = self._rows().frame
         else:

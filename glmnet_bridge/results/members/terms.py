@@ -99,10 +99,12 @@ class TermMembers(CoefficientMembers):
             test = "lr" if has_likelihood and not self._linear.options.robust_cause else "wald"
         check_choice("test", test, ("lr", "wald"))
         if test == "lr":
-            return self._likelihood_ratio_tests(type, data)
-        if data is not None:
+            table = self._likelihood_ratio_tests(type, data)
+        elif data is not None:
             raise ValueError("Wald tests would ignore data=. Leave it out.")
-        return self._wald_tests(type)
+        else:
+            table = self._wald_tests(type)
+        return table.assign(pvalue=np.nan) if self._has(Feature.DISTILLED) else table
 
     def _likelihood_ratio_tests(self, kind: int, data: TableLike | None) -> pd.DataFrame:
         self._require("anova(test='lr')")

@@ -52,6 +52,6 @@ class DistilledPart(Part):
             f"{format_count(self.n_held_out)} held-out observations the mean deviances are "
             f"{format_total(self.glm)} (GLM), {format_total(self.network)} (network) and "
             f"{format_total(self.distilled)} (this model).",
-            "The p-values and intervals ignore the search for these terms, so they overstate the "
-            "evidence. To test the terms, fit the formula to other rows.",
+            "These terms were kept for their small p-values, so those are withheld. The intervals "
+            "ignore the search, and are no test. To test the terms, fit the formula to other rows.",
         ]

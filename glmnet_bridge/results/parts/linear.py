@@ -219,6 +219,8 @@ class LinearPart(MainPart):
             exponentiate,
             CoefficientScale.of(fit.family, fit._spec),
         )
+        if fit._has(Feature.DISTILLED):  # whose terms were kept for their small p-values
+            table["pvalue"] = table["pvalue"].where(table.index.get_level_values(-1) == "Intercept")
         return with_df(table, coefficients.dfs)
 
     def aliased(self, fit: FittedModel) -> list[str]:

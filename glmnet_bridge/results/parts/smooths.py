@@ -1,5 +1,6 @@
 """Smooth terms as a part of a fit. Their coefficients are among the main part's."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,6 +18,7 @@ from glmnet_bridge.results.parts.smooth_report import (
 )
 from glmnet_bridge.storage.linear import SMOOTH_TESTS
 from glmnet_bridge.storage.schema import Schema
+from glmnet_bridge.supported.features import Feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,4 +52,9 @@ def smooth_report(fit: FittedModel) -> SmoothReport:
     linear = fit._part(LinearPart)
     smooths = fit._find(SmoothsPart)
     tests = SmoothTests((), (), (), ()) if smooths is None else smooths.smooth_tests(fit)
+    if fit._has(Feature.DISTILLED):  # whose terms were kept for their small p-values
+        tests = tests._replace(
+            curves=tuple(test._replace(pvalue=math.nan) for test in tests.curves),
+            terms=tuple(test._replace(pvalue=math.nan) for test in tests.terms),
+        )
     return SmoothReport(fit._spec, fit.family, linear.estimate, tests, fit._inference.uses_t)

@@ -130,7 +130,7 @@ def variables_note(
     elif is_robust:
         source = "Intervals are from a sandwich covariance, which takes the penalty as known."
     else:
-        source = "Intervals are Laplace's approximation, which takes the penalty as known."
+        source = "Intervals are Laplace's approximation."
     return f"{source} {importance_note(n_rows, n_fitted)}"
 
 
