@@ -40,6 +40,8 @@ class Response(NamedTuple):
     frequencies: Floats | None = None
 
     def take(self, at: slice | Indices) -> "Response":
+        if isinstance(at, slice) and at == slice(0, len(self.y)):  # as a small fit's one chunk is
+            return self
         return Response._make(None if column is None else column[at] for column in self)
 
     def whole_sets(self, chunks: list[slice]) -> list[slice]:

@@ -19,7 +19,7 @@ from glmnet_bridge.likelihoods.base import Curvature, JointCurvature, Likelihood
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.information import DenseInformation
 from glmnet_bridge.linalg.observations import Observations, add_offset
-from glmnet_bridge.linalg.threads import row_chunks, sum_over
+from glmnet_bridge.linalg.threads import row_chunks, sum_of_trial, sum_over
 from glmnet_bridge.nn import Tape
 from glmnet_bridge.predictors.inputs import ScaledRows
 from glmnet_bridge.solvers.objective import Evaluation
@@ -188,8 +188,7 @@ class LayeredPredictor(ABC):
             with np.errstate(over="ignore", invalid="ignore"):  # as in an infeasible trial
                 return work(*self._forward(part, likelihood, params, kind, at))
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            return sum_over(run, likelihood.chunks(part.response, self.graph.chunks(part.n_rows)))
+        return sum_of_trial(run, likelihood.chunks(part.response, self.graph.chunks(part.n_rows)))
 
     def _forward(
         self,
