@@ -48,12 +48,13 @@ def zero_variances(
     variances = np.concatenate([matrix.diagonal() for matrix in random.covariances(theta)])
     has_one_theta = np.bincount(random.entries[0])[slots] == 1  # which is then σ itself
     is_slight = (variances == 0) | (has_one_theta & (log_errors[: len(slots)] > VAGUE_LOG_ERROR))
-    positions = np.flatnonzero(random.is_diagonal & np.isin(random.entries[0], slots[is_slight]))
+    is_of_slight = np.isin(random.entries[0], slots[is_slight])  # for each θ
+    positions = np.flatnonzero(random.is_diagonal & is_of_slight)
     if not len(positions):
         return None
     least = laplace.look_at(params).deviance
     is_free = np.ones(len(params), bool)
-    is_free[np.flatnonzero(np.isin(random.entries[0], slots[is_slight]))] = False
+    is_free[np.flatnonzero(is_of_slight)] = False
     plausible = params.copy()
     for position in positions.tolist():
         first = max(start[position], abs(params[position]))
