@@ -6,6 +6,7 @@ threads. The kernels release the GIL, and Ctrl-C is heard between chunks.
 
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -162,7 +163,7 @@ class _Queue(Generic[T, R]):
             self._n_helpers += max(wanted, 0)
         for _ in range(wanted):
             try:
-                _pool(self._size - 1).submit(self._help)
+                _pool(self._size - 1).submit(_call_if_alive, weakref.WeakMethod(self._help))
             except RuntimeError as error:
                 # Python closes every pool when the main thread ends, perhaps during a fit.
                 if "cannot schedule" not in str(error):
@@ -194,6 +195,12 @@ class _Queue(Generic[T, R]):
 
 class _Failure(NamedTuple):
     error: BaseException
+
+
+def _call_if_alive(reference: "weakref.WeakMethod[Callable[[], None]]") -> None:
+    """Run a helper's task. Until it starts, it must not keep finished work's arrays in memory."""
+    if (method := reference()) is not None:
+        method()
 
 
 def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

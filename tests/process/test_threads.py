@@ -1,15 +1,17 @@
 """How many threads a fit takes, and what it leaves of BLAS's."""
 
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import joblib
+import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import glmnet_bridge as gb
-from glmnet_bridge.linalg import blas_threads
+from glmnet_bridge.linalg import blas_threads, threads
 from glmnet_bridge.linalg.threads import parallel_map, serial_blas
 
 
@@ -135,3 +137,17 @@ def test_a_limit_for_each_thread_is_held_on_the_pool_too(monkeypatch):
 def test_a_blas_built_without_threads_is_no_limit(monkeypatch):
     load_only(monkeypatch, ThreadLocalBlas("sequential", 1))
     assert gb.get_num_threads() == 8
+
+
+def test_a_helper_that_has_not_started_keeps_no_array_alive():
+    gb.set_num_threads(2)
+    release = threading.Event()
+    threads._pool(1).submit(release.wait)  # so the caller does all the work
+    try:
+        values = np.arange(4)
+        watched = weakref.ref(values)
+        assert list(parallel_map(values.item, range(4))) == [0, 1, 2, 3]
+        del values
+        assert watched() is None
+    finally:
+        release.set()

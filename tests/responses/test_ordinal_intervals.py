@@ -16,6 +16,7 @@ from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.likelihoods.thresholds import ThresholdRows
 from glmnet_bridge.linalg.observations import Response
 from glmnet_bridge.linalg.parts import as_table, summed
+from glmnet_bridge.linalg.threads import single_threaded
 
 LATENT = {
     "logit": stats.logistic,
@@ -146,7 +147,8 @@ def test_memory_hardly_grows_with_the_classes(formula, options):
         rows = ratings(10_000, n_classes, n_groups=60)
         tracemalloc.start()
         try:
-            gb.fit(formula, rows, family="ordinal", **options)
+            with single_threaded():  # the peak of several threads depends on their timing
+                gb.fit(formula, rows, family="ordinal", **options)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
