@@ -6,6 +6,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.risk_sets import RiskSets
+from glmnet_bridge.linalg.ties import rank_times
 
 # With at least this many strata, and fewer than this many rows in each, folds keep strata whole.
 _MANY_STRATA = 20
@@ -72,10 +73,11 @@ class FollowUp:
         every_row = np.ones(len(self), bool)
         if self.start is None:
             return every_row
-        is_first = self.start == self.start.min()
-        later_starts, n_starting = np.unique(self.start[~is_first], return_counts=True)
-        stops = np.sort(self.stop)
-        n_stopping = stops.searchsorted(later_starts, "right") - stops.searchsorted(later_starts)
+        ranks, distinct = rank_times(np.concatenate([self.start, self.stop]))
+        starts, stops = np.split(ranks, 2)
+        is_first = starts == starts.min()
+        n_starting = np.bincount(starts[~is_first], minlength=len(distinct) + 1)
+        n_stopping = np.bincount(stops, minlength=len(distinct) + 1)
         return is_first if (n_starting <= n_stopping).all() else every_row
 
     def risk_sets(self, cause: int | None = None) -> RiskSets:

@@ -38,13 +38,11 @@ import pandas as pd
 from glmnet_bridge._core import native
 from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.linalg.bins import Bins, as_table, binned, from_bins
-from glmnet_bridge.linalg.ties import Steps
+from glmnet_bridge.linalg.ties import Steps, rank_times
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Times that differ by less than this share of their size, such as 0.1 + 0.2 and 0.3, are tied.
-_ROUNDING = 1e-11
 _ONE_SHIFT_RANGE = 100.0  # of η, within which one shift serves every time
 _SPAN = 64  # times, which is more than log K for any K
 
@@ -96,7 +94,7 @@ class RiskSets:
     ) -> RiskSets:
         """Find the event times, and each row's run of them. `events` lists rows by position."""
         n_rows = len(stop)
-        ranks, distinct = _ranks(stop if start is None else np.concatenate([stop, start]))
+        ranks, distinct = rank_times(stop if start is None else np.concatenate([stop, start]))
         # A key orders moments by stratum and then by rank. Rank 0 is before every time.
         n_ranks = len(distinct) + 1
         origins = np.zeros(n_rows, np.int64) if strata is None else strata * n_ranks
@@ -195,19 +193,6 @@ class RiskSets:
     def weighted(self, eta: Floats, weights: Floats | None = None) -> RiskSums:
         """Return the matrix A, for finite linear predictors."""
         return RiskSums(self, eta, weights)
-
-
-def _ranks(moments: Floats) -> tuple[Indices, Floats]:
-    """Return each time's rank, from 1, and the earliest time of each rank. Near ties share one."""
-    codes, distinct = pd.factorize(moments)
-    order = np.argsort(distinct)
-    rising = distinct[order]
-    # A short time may be the difference of two longer ones, and so have a typical time's rounding.
-    typical = rising[(len(rising) - 1) // 2] if len(rising) else 0.0
-    is_new = np.diff(rising, prepend=-np.inf) > _ROUNDING * np.maximum(rising, typical)
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.cumsum(is_new)
-    return ranks[codes], rising[is_new]
 
 
 def _count_up_to(rising: Indices, keys: Indices) -> Indices:

@@ -1,4 +1,7 @@
-"""How events that share a time are taken out of their risk set.
+"""Which times are tied, and how events that share a time are taken out of their risk set.
+
+Two times are tied if they differ only by rounding, as 0.1 + 0.2 and 0.3 do. The one rule for that
+is `_rounding`. It serves the rows' own times, and those at which a user asks for a curve.
 
 Efron (1977) lets d tied events happen in d *steps*. At step l = 0, ..., d - 1, the fraction l / d
 of each tied row has left the risk set already. Breslow (1974) takes them all in one step.
@@ -6,15 +9,57 @@ of each tied row has left the risk set already. Breslow (1974) takes them all in
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
+
+TimesT = TypeVar("TimesT", float, Floats)
+
+_ROUNDING = 1e-11  # as a share of a time's size
 
 # Frequency weights can tie millions of events. While many remain, neighbouring steps are so alike
 # that a run of them is replaced by its middle one. A run is at most this share of those that
 # remain, so a sum over it has a relative error of about 1e-7.
 _LONGEST_RUN = 1e-3
+
+
+def _rounding(times: TimesT, observed: Floats | None) -> TimesT:
+    """Return how far rounding may have moved some times, given the distinct `observed` ones.
+
+    A short time may be the difference of two longer ones, and so have the median time's rounding.
+    """
+    median = 0.0
+    if observed is not None and len(observed):
+        middle = (len(observed) - 1) // 2
+        median = np.partition(observed, middle)[middle]
+    return _ROUNDING * np.maximum(times, median)
+
+
+def earliest_tie(times: TimesT, observed: Floats) -> TimesT:
+    """Return, for each time, the earliest that is tied with it."""
+    return times - _rounding(times, observed)
+
+
+def latest_tie(times: TimesT, observed: Floats | None = None) -> TimesT:
+    """Return, for each time, the latest that is tied with it.
+
+    The end of follow-up is a long time, so it needs no `observed` ones.
+    """
+    return times + _rounding(times, observed)
+
+
+def rank_times(times: Floats) -> tuple[Indices, Floats]:
+    """Return each time's rank, from 1, and the earliest time of each rank. Ties share a rank."""
+    codes, distinct = pd.factorize(times)
+    order = np.argsort(distinct)
+    rising = distinct[order]
+    is_new = np.diff(rising, prepend=-np.inf) > _rounding(rising, rising)
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.cumsum(is_new)
+    return ranks[codes], rising[is_new]
 
 
 @dataclass(frozen=True, eq=False)

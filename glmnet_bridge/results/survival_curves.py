@@ -17,14 +17,10 @@ from glmnet_bridge.inference.effects.sums import Sum, Summer
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.survival.baseline import Quantity
 from glmnet_bridge.inference.survival.outcomes import TimeOutcome
-from glmnet_bridge.inference.survival.times import (
-    ROUNDING,
-    Times,
-    interval_table,
-    warn_of_late_times,
-)
+from glmnet_bridge.inference.survival.times import Times, interval_table, warn_of_late_times
 from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.ties import latest_tie
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.parts.baseline import BaselinePart, at_time
 from glmnet_bridge.results.parts.random_effects import with_random
@@ -85,7 +81,7 @@ def curves(
     columns = np.full((1 if alpha is None else 4, len(rows.strata), len(times)), np.nan)
     last_times = rows.last_times(fit)
     for column, time in enumerate(times.tolist()):
-        known = np.flatnonzero(time <= last_times * ROUNDING)
+        known = np.flatnonzero(time <= latest_tie(last_times))
         if not len(known):
             continue
         view = at_time(fit, _quantity(cause, time), with_errors=alpha is not None)
@@ -155,7 +151,7 @@ def _warn_of_unknown(fit: FittedModel, rows: CurveRows, times: Times) -> None:
         warn(cause.message("their results are NaN"), cause.category)
     earliest = np.nanmin(last_times, initial=np.inf)
     whose = " in one of the strata" * bool(earliest < fit._part(BaselinePart).last_time(fit))
-    warn_of_late_times(times.labels[times.values > earliest * ROUNDING], earliest, whose)
+    warn_of_late_times(times.labels[times.values > latest_tie(earliest)], earliest, whose)
 
 
 def average_curves(

@@ -16,7 +16,7 @@ from glmnet_bridge.inference.diagnostics.stability import Deciles, stability_ind
 from glmnet_bridge.inference.scored import Scored, scored_predictors
 from glmnet_bridge.inference.survival.censoring import Censoring
 from glmnet_bridge.inference.survival.concordance import Concordance
-from glmnet_bridge.inference.survival.times import ROUNDING
+from glmnet_bridge.linalg.ties import latest_tie
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.survival_curves import CurveRows, curves
 from glmnet_bridge.supported.features import Feature
@@ -113,7 +113,7 @@ def risks_to_check(fit: FittedModel, frame: ModelFrame, cause: int, time: float)
             "predicted risk. Leave them out."
         )
     last_time = min(last_times.min(), follow_up.stop.max())
-    if time > last_time * ROUNDING:
+    if time > latest_tie(last_time):
         raise DataError(
             f"Follow-up ends at {last_time:g}, in the fit or in these rows, so risks by {time:g} "
             "cannot be checked. Pass an earlier time."

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices, Mask
-from glmnet_bridge.inference.survival.times import ROUNDING
+from glmnet_bridge.linalg.ties import latest_tie
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -63,7 +63,7 @@ class Baseline(NamedTuple):
 
     def is_followed_to(self, time: float) -> Mask:
         """Say of each stratum whether its follow-up reaches a time."""
-        return time <= self.last_times * ROUNDING
+        return time <= latest_tie(self.last_times)
 
 
 class Blocks:
@@ -77,7 +77,7 @@ class Blocks:
         self._centre = baseline.centre
         n_strata = len(baseline.last_times)
         has_competing_causes = baseline.jumps.shape[1] > 1
-        used = np.flatnonzero(baseline.times <= quantity.time * ROUNDING)
+        used = np.flatnonzero(baseline.times <= latest_tie(quantity.time, baseline.times))
         strata = baseline.strata[used]
         blocks = np.zeros(len(used), np.int64)
         if quantity.kind == "rmst" or (quantity.kind == "risk" and has_competing_causes):

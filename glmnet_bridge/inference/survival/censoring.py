@@ -11,8 +11,8 @@ classification schemes for survival data.
 import numpy as np
 
 from glmnet_bridge._typing import Floats
-from glmnet_bridge.inference.survival.times import ROUNDING
 from glmnet_bridge.linalg.follow_up import FollowUp
+from glmnet_bridge.linalg.ties import earliest_tie, latest_tie, rank_times
 
 
 class Censoring:
@@ -20,12 +20,13 @@ class Censoring:
 
     def __init__(self, follow_up: FollowUp) -> None:
         self._follow_up = follow_up
-        self._times, self._ranks = np.unique(follow_up.stop, return_inverse=True)
+        ranks, self._times = rank_times(follow_up.stop)
+        self._ranks = ranks - 1
 
     def outcomes(self, time: float, cause: int) -> Floats:
         """Return 1 for each row that has had an event of the cause by a time."""
-        follow_up = self._follow_up
-        return 1.0 * ((follow_up.event == cause + 1) & (follow_up.stop <= time * ROUNDING))
+        has_stopped = self._times[self._ranks] <= latest_tie(time, self._times)
+        return 1.0 * ((self._follow_up.event == cause + 1) & has_stopped)
 
     def weights(self, time: float, own: Floats) -> Floats:
         """Return the rows' `own` weights times those for censoring, which comes last in a tie."""
@@ -35,6 +36,6 @@ class Censoring:
         later = np.append(np.cumsum(ending[:0:-1])[::-1], 0)  # the weight followed beyond each time
         kept = np.divide(later, later + censored, out=np.ones(len(later)), where=later > 0)
         uncensored_before = np.append(1, np.cumprod(kept))  # G just before each distinct time
-        reached = np.searchsorted(self._times, time / ROUNDING)
+        reached = np.searchsorted(self._times, earliest_tie(time, self._times))
         is_known = ~is_censored | (self._ranks >= reached)
         return own * is_known / uncensored_before[np.minimum(self._ranks, reached)]

@@ -24,9 +24,9 @@ import numpy as np
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.inference.survival import units
-from glmnet_bridge.inference.survival.times import ROUNDING
 from glmnet_bridge.linalg.follow_up import FollowUp
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.ties import earliest_tie, latest_tie
 
 #: Each robust variance takes a pass over the rows, so beyond so many times they are interpolated.
 _MOST_PASSES = 300
@@ -72,11 +72,11 @@ class ProductLimit:
         return math.inf if self._sampling is None else units.degrees_of_freedom(self._sampling)
 
     def steps_at(self, times: Floats) -> Indices:
-        return np.searchsorted(self.times, times * ROUNDING, side="right")
+        return np.searchsorted(self.times, latest_tie(times, self.times), side="right")
 
     def is_known_at(self, times: Floats) -> np.ndarray:
         """Say which times lie within follow-up. Once no one survives, nothing more can change."""
-        return (times <= self.last_time * ROUNDING) | (self._survival[-1] == 0)
+        return (times <= latest_tie(self.last_time)) | (self._survival[-1] == 0)
 
     def curve(self, cause: int | None = None) -> Floats:
         """Return S, or a cause's F, at every step."""
@@ -176,8 +176,10 @@ def numbers_at_risk(follow_up: FollowUp, counts: Floats, times: Floats) -> Float
         order = np.argsort(values)
         return counts.sum() - _running(counts[order])[np.searchsorted(values[order], limits)]
 
-    limits = times / ROUNDING
+    observed = np.unique(follow_up.stop)
+    limits = earliest_tie(times, observed)
     if follow_up.start is None:
         return count_at_least(follow_up.stop, limits)
-    not_yet_entered = count_at_least(follow_up.start, np.maximum(limits, np.finfo(float).tiny))
+    just_after_zero = np.nextafter(latest_tie(0.0, observed), np.inf)
+    not_yet_entered = count_at_least(follow_up.start, np.maximum(limits, just_after_zero))
     return count_at_least(follow_up.stop, limits) - not_yet_entered

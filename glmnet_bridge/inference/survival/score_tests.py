@@ -27,6 +27,7 @@ from glmnet_bridge.inference.survival import units
 from glmnet_bridge.inference.survival.counting import EventCounts
 from glmnet_bridge.inference.survival.product_limit import ProductLimit
 from glmnet_bridge.linalg.observations import Observations
+from glmnet_bridge.linalg.ties import earliest_tie
 
 TEST_COLUMNS = ["statistic", "df", "pvalue"]
 TRANSFORMS = ("km", "identity", "log")
@@ -62,7 +63,7 @@ def transformed_times(rows: Observations, times: Floats, cause: int, transform: 
     assert rows.follow_up is not None
     of_cause = replace(rows.follow_up, event=1 * (rows.follow_up.event == cause + 1))
     curve = ProductLimit(of_cause, rows.frequencies_or_ones(), 1)
-    return 1 - curve.curve()[np.searchsorted(curve.times, times * (1 - 1e-12))]
+    return 1 - curve.curve()[np.searchsorted(curve.times, earliest_tie(times, curve.times))]
 
 
 def proportional_hazards_test(

@@ -15,8 +15,6 @@ from glmnet_bridge.formula import DesignSpec
 Time: TypeAlias = float | timedelta | np.timedelta64
 TimesLike: TypeAlias = Time | Iterable[Time]
 
-#: A time that is asked for reaches an event time that exceeds it by this factor, through rounding.
-ROUNDING = 1 + 1e-10
 INTERVAL_COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 

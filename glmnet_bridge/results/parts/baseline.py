@@ -20,7 +20,7 @@ from glmnet_bridge.inference.survival.outcomes import (
     TimeOutcome,
     TrainingRows,
 )
-from glmnet_bridge.inference.survival.times import ROUNDING
+from glmnet_bridge.linalg.ties import latest_tie
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.fitted import FittedModel, Part
 from glmnet_bridge.results.parts.linear_summary import MODEL
@@ -130,7 +130,7 @@ class BaselinePart(Part):
         )
 
     def warn_if_extrapolated(self, fit: FittedModel, times: Floats) -> None:
-        if self.baseline(fit) is None and times.max() > self.last_time(fit) * ROUNDING:
+        if self.baseline(fit) is None and times.max() > latest_tie(self.last_time(fit)):
             warn(
                 f"Follow-up ends at {self.last_time(fit):g}, so the result at {times.max():g} is "
                 f"extrapolated. It rests on the {fit.family.name} distribution alone.",
