@@ -86,10 +86,7 @@ def solve_small(
     shift, params, score = vectors
     gram, information, inverse = matrices
     # The start follows no step, and the core takes only full ones.
-    history = tuple(
-        Iteration(deviance, score_norm, 1.0 if number else math.nan)
-        for number, (deviance, score_norm) in enumerate(records)
-    )
+    history = (Iteration(*records[0], math.nan), *[Iteration(*each, 1.0) for each in records[1:]])
     evaluation = Evaluation(history[-1].deviance, score, DenseInformation(information))
     own = slice(design.n_columns)
     basis = Basis.shifted(shift[own], intercept)

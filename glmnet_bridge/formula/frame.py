@@ -173,7 +173,7 @@ class Recipe:
         """
         if not self.max_levels:
             return self.max_columns
-        alone = (factors[term[0]] for term in self.plan.terms if len(term) == 1)
+        alone = [factors[term[0]] for term in self.plan.terms if len(term) == 1]
         indicated = [f.levels for f in alone if f.levels and f.contrast.kind == "treatment"]
         n_levels = max(map(len, indicated), default=0)
         if n_levels < LEAST_LEVELS_ELIMINATED + 1:
@@ -406,7 +406,9 @@ def build_frame(
     spec = recipe.learn(_gather_from(rows))
     if rows.n_missing:
         refuse_unseen_gaps(spec, _gather_from(rows))
-    frame = _build(replace(spec, keeps_missing=missing == "level"), rows)
+    if missing == "level":
+        spec = replace(spec, keeps_missing=True)
+    frame = _build(spec, rows)
     sampling.check_population_sizes(rows, frame.strata, frame.sampling_fractions)
     sampling.refuse_lonely_units(rows, frame.strata, frame.sampling_fractions)
     return frame
@@ -449,7 +451,7 @@ def _gather_from(rows: Rows) -> Gather:
 def _weighted_rows(source: Source, missing: str, named: Mapping[str, str | None]) -> Rows:
     """Choose the rows that are complete, in any subset, and of some weight."""
     rows = complete_rows(source, missing, sampling.in_subset(source))
-    for argument in with_role(Role.WEIGHT):
+    for argument in with_role(Role.WEIGHT) if source.arguments else ():
         if (weights := numeric_argument(rows, argument, named)) is not None:
             rows.drop_weightless(weights == 0)
     return rows

@@ -33,6 +33,8 @@ def resolve_all(
     read = partial(_resolve_typed, table=table, namespace=namespace, most_terms=most_terms)
     plan, constants = read(formula, reserved=reserved)
     plan = plan if "strata" in constants else with_strata(plan)
+    if not further:
+        return plan, constants
     mean_offsets = plan.offsets
 
     # '.' leaves out the offsets and groupings of every formula.

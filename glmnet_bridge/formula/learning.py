@@ -73,10 +73,11 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
         if coded:
             raise FormulaError(f"{name} must be a single column to be a factor.")
         return Contents(column.dtype, column.values.shape[1])
+    if coded is None and column.dates is None and not column.narrow:
+        return _PLAIN[column.dtype]
     zone = zone_name(column.dates)
     if coded is None:
-        stored = column.stored
-        return Contents(column.dtype, stored=stored, zone=zone) if stored else _PLAIN[column.dtype]
+        return Contents(column.dtype, stored=column.stored, zone=zone)
     declared = column.levels if column.dtype in DECLARED else ()
     return Contents(column.dtype, 1, coded().used_levels(), declared, column.stored, zone)
 
@@ -109,9 +110,13 @@ def _merge(name: str, findings: list[Contents]) -> Contents:
 
 def _most_levels_alone(plan: Plan, n_levels: Mapping[str, int]) -> int:
     """Count the levels of the largest column that is a term by itself."""
+    return max(map(n_levels.__getitem__, n_levels.keys() & _columns_alone(plan)), default=0)
+
+
+@lru_cache(maxsize=8)
+def _columns_alone(plan: Plan) -> frozenset[str]:
     terms = set(plan.terms)
-    alone = (f.columns[0] for f in plan.factors if f.bare and (f.name,) in terms)
-    return max((n_levels.get(name, 0) for name in alone), default=0)
+    return frozenset(f.columns[0] for f in plan.factors if f.bare and (f.name,) in terms)
 
 
 class Learner:
@@ -164,7 +169,7 @@ class Learner:
         }
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
-        levels_eliminated = min(_most_levels_alone(plan, n_levels), max_levels) if n_levels else 0
+        levels_eliminated = min(_most_levels_alone(plan, n_levels), max_levels)
         check_stated_widths(plan, constants, n_levels, max_columns + levels_eliminated)
 
     def numbers(self, expression: Expression) -> Factor:

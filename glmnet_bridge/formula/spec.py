@@ -128,7 +128,7 @@ class DesignSpec:
     @property
     def mean_offsets(self) -> tuple[Factor, ...]:
         """The offset() terms of the main formula, among which may be an exposure."""
-        return self._offsets_of_each[0]
+        return self._offsets_of_each[0] if self.layout.further else self.offsets
 
     @cached_property
     def _offsets_of_each(self) -> list[tuple[Factor, ...]]:
@@ -385,9 +385,9 @@ class DesignSpec:
 
     def offset_of(self, rows: Rows) -> Floats | None:
         """Add up the offsets: in a column for each linear predictor, unless all are the mean's."""
-        summands = self.offset_parts(rows)
-        if not (summands or self.offsets):
+        if not (self.offsets or rows.source.arguments.keys() & {OFFSET.name, EXPOSURE.name}):
             return None
+        summands = self.offset_parts(rows)
         offset = self.by_predictor(sum(summands.values(), np.zeros(rows.n)))
         if len(self.mean_offsets) == len(self.offsets):
             return offset

@@ -150,6 +150,8 @@ def _has_direction(family: Family) -> bool:
 
 def argument_features(names: Collection[str]) -> Features:
     """Return the features that follow from the names of the row arguments that were given."""
+    if not names:
+        return {}
     features = {each: f"{name}=" for name, each in _OF_ROW_ARGUMENTS.items() if name in names}
     for argument in map(declaration_of, names):
         if argument.makes_survey:

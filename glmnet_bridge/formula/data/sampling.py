@@ -26,7 +26,7 @@ from glmnet_bridge.linalg.observations import first_rows
 
 _OTHER_WAY = "cluster "  # and a number, among the names of the row arguments
 _MOST_WAYS = 6
-_SURVEY_ARGUMENTS = [name for name, argument in ROW_ARGUMENTS.items() if argument.makes_survey]
+_SURVEY_ARGUMENTS = {name for name, argument in ROW_ARGUMENTS.items() if argument.makes_survey}
 
 
 class SamplingDesign(NamedTuple):
@@ -40,6 +40,8 @@ class SamplingDesign(NamedTuple):
 
 def sampling_design(rows: Rows, columns: Mapping[str, str | None]) -> SamplingDesign:
     """Return the clusters and strata that the row arguments, read from these `columns`, give."""
+    if not rows.source.arguments:
+        return SamplingDesign(None, None, None, None)
     strata = _strata_and_sizes(rows)
     fractions = None
     population_sizes = numeric_argument(rows, SURVEY_FPC, columns)
@@ -50,7 +52,7 @@ def sampling_design(rows: Rows, columns: Mapping[str, str | None]) -> SamplingDe
 
 
 def is_survey(arguments: Collection[str]) -> bool:
-    return any(name in arguments for name in _SURVEY_ARGUMENTS)
+    return not _SURVEY_ARGUMENTS.isdisjoint(arguments)
 
 
 def with_ways(arguments: Mapping[str, RowValues], table: Table) -> dict[str, RowValues]:

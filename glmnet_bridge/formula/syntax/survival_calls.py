@@ -12,10 +12,12 @@ USAGE = "Write Surv(time, event) or Surv(start, stop, event) as the whole respon
 #: Each spelling of the arguments' names, R's among them.
 _SIGNATURES = (("time", "event"), ("start", "stop", "event"), ("time", "time2", "event"))
 
+_OPENS_WITH_SURV = re.compile(r"[\s(]*Surv\s*\(")
+
 
 def starts_with_surv(formula: object) -> bool:
     """Say, before a formula is read, whether its response is a time to an event."""
-    return isinstance(formula, str) and re.match(r"[\s(]*Surv\s*\(", formula) is not None
+    return isinstance(formula, str) and _OPENS_WITH_SURV.match(formula) is not None
 
 
 def calls_surv(plan: Plan) -> bool:

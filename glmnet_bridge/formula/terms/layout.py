@@ -9,10 +9,10 @@ contrast, and ``a`` by its contrast times ``b`` in full.
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -111,12 +111,12 @@ class Layout(NamedTuple):
 
     @property
     def random(self) -> tuple[RandomTerm, ...]:
-        return tuple(term for term in self.grouped if not term.call.absorbed)
+        return self.grouped and tuple(term for term in self.grouped if not term.call.absorbed)
 
     @property
     def absorbed(self) -> tuple[RandomTerm, ...]:
         """The groupings of ``absorb=``."""
-        return tuple(
+        return self.grouped and tuple(
             term for term in self.grouped if term.call.absorbed and not term.call.conditional
         )
 
@@ -146,7 +146,10 @@ class Layout(NamedTuple):
     @property
     def conditioned(self) -> RandomTerm | None:
         """The matched sets or baseline hazards, whose levels cancel from the likelihood."""
-        return next((term for term in self.grouped if term.call.conditional), None)
+        for term in self.grouped:
+            if term.call.conditional:
+                return term
+        return None
 
     @property
     def n_parametric(self) -> int:
@@ -188,15 +191,16 @@ def lay_out(
     Unless `compact`, interactions keep a code for every cell. The columns are the same, but a saved
     model knows its training rows by their blocks, so it must be laid out as it was when fitted.
     """
-    shapes: Any = tuple(
-        (
-            name,
-            f.width if f.levels is None else _CodedLevels(tuple(map(label, f.levels)), f.contrast),
-        )
-        for name, f in factors.items()
-    )
-    hashable = all(factor.contrast.kind != "matrix" for factor in factors.values())
-    lay = _lay_out if hashable else _lay_out.__wrapped__
+    shape_of: dict[str, int | _CodedLevels] = {}
+    lay: Callable[..., Layout] = _lay_out
+    for name, factor in factors.items():
+        if factor.levels is None:
+            shape_of[name] = factor.width
+        else:
+            shape_of[name] = _CodedLevels(tuple(map(label, factor.levels)), factor.contrast)
+        if factor.contrast.kind == "matrix":  # which cannot be a key of the cache
+            lay = _lay_out.__wrapped__
+    shapes = tuple(shape_of.items())
     layout = lay(terms, shapes, max_columns, compact)
     for predictor in further:
         alone = lay(predictor.terms, shapes, max_columns, compact)
