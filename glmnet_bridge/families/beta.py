@@ -104,6 +104,9 @@ class Beta(Dispersed):
 
     The variance is mean (1 - mean) / (1 + precision), and ``dispersion=`` models the log precision.
 
+    If there are zeros, add ``hurdle=``. If there are ones, do the same for 1 minus the response. If
+    there are both, model the mean with the quasi-binomial.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

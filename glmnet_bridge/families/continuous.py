@@ -163,6 +163,11 @@ class Tweedie(_PowerVariance):
     Powers between 1 and 2 allow exact zeros, as in insurance claims. They have a likelihood, as do
     the powers 2 and 3.
 
+    A response with exact zeros is the sum of a Poisson number of gamma amounts. With a time t and
+    the power p, ``exposure=t`` makes its variance proportional to t^p, and gives its rate the
+    weight t^(2 - p). A model of the rate with ``weights=t`` makes both proportional to t, which
+    suits amounts that accrue over time. Its fitted total is exact for a single factor.
+
     Parameters
     ----------
     link : str, optional

@@ -30,6 +30,10 @@ from glmnet_bridge.likelihoods.curvature import RowCurvature
 class Multinomial(Classes):
     """Classes without an order. A row's mean is its probability of each.
 
+    There can be up to 1,000 classes. A fit's ``tidy()``, ``conf_int()`` and ``cov_params()`` are
+    indexed by class and then by coefficient. A path has coefficients for every class, and its
+    intercepts sum to zero.
+
     Parameters
     ----------
     link : "logit", optional

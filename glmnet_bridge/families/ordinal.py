@@ -44,6 +44,12 @@ class Ordinal(Classes, PartedFamily):
     The first linear predictor is η − θ₁. The others are the logs of the gaps between thresholds,
     so no step of a solver can put those out of order.
 
+    In a fit's `params`, the thresholds follow the coefficients, with names such as ``poor|fair``.
+    Standard errors come from the observed information. The thresholds are never penalised, and a
+    network's η is measured from the first. There can be up to 101 classes. Under the cauchit link,
+    estimates differ slightly from those of R's ``clm`` and ``polr``, whose outer thresholds are
+    large numbers and not infinite.
+
     Parameters
     ----------
     link : {"logit", "probit", "cloglog", "loglog", "cauchit"}, default "logit"

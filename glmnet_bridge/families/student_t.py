@@ -151,6 +151,8 @@ class StudentT(Dispersed):
 
     ``dispersion=`` models the log of the scale.
 
+    With the scale σ and ν degrees of freedom, the variance is σ²ν / (ν - 2).
+
     Parameters
     ----------
     link : str, optional

@@ -34,7 +34,7 @@ from glmnet_bridge.linalg.information import Information, SchurInformation
 
 _MOST_INFLATION = 1e6  # of a variance by collinearity; its relative error is this times 1e-16
 _SMALL_PIVOT = 1e-4
-_ALIASED = 1e-12  # a residual's size, relative to its column
+_ALIASED = 1e-12  # a residual's size, relative to its column; R's glm has 1e-11
 _ROUNDING = 1e-14  # or relative to the columns that cancelled in it
 _NEGLIGIBLE = 1e-9  # a column's share of a dependency
 _MOST_ROUNDS = 40

@@ -397,12 +397,21 @@ class FittedModel(FormulaResults):
 
         That of a linear model with random effects is the marginal one. GEE has none. A Cox model's
         is the partial log-likelihood.
+
+        The gamma and inverse Gaussian take the dispersion as the deviance over n, and the Tweedie
+        takes that which maximises the likelihood, whereas statsmodels uses Pearson's. Fractional
+        counts or successes enter through the gamma function, where R gives -inf or rounds them.
+        With smooths beside random effects, it is at the fitted curves, with only the random
+        effects integrated out.
         """
         return math.nan if self._spec.is_survey else self._goodness.llf
 
     @property
     def llnull(self) -> float:
-        """The log-likelihood of the null model. A GLM's estimated theta is estimated again."""
+        """The log-likelihood of the null model. A GLM's estimated theta is estimated again.
+
+        In `null_deviance`, theta is the fit's own, as in R.
+        """
         return math.nan if self._spec.is_survey else self._goodness.llnull
 
     @property

@@ -187,7 +187,11 @@ class Results(
 
     @property
     def share(self) -> float:
-        """Of a fit from `distil`, the part of the network's held-out gain that it keeps."""
+        """Of a fit from `distil`, the part of the network's held-out gain that it keeps.
+
+        It can exceed 1, and is NaN if the network has no clear gain. It is a little optimistic,
+        since the terms were chosen on all the rows.
+        """
         self._require("share")
         return self._part(DistilledPart).share
 

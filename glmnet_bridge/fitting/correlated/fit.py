@@ -3,6 +3,9 @@
 The first fit has settled the aliased columns, any separation and any shape parameter. A Gaussian
 response under the identity link then goes to `reml.py`, and any other to `gee.py`. Either
 chooses the smoothness of any curves again, by `smoothness.py`.
+
+GEE holds that shape, such as θ or a Tweedie power, fixed. The coefficients of a ``dispersion=``
+weight the rows, and have robust standard errors of their own.
 """
 
 import math

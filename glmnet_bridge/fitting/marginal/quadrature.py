@@ -21,6 +21,10 @@ whose lower triangle is that of E[z gᵀS],
 
 That has the form of d log|A| = tr(dA A⁻¹), so `gradient.py` adds STSᵀ to the inverse.
 
+``(x | patient)`` has two effects on a path, and so does ``(1 | family/person)``. Laplace's
+approximation remains for longer paths than `nesting.py` allows, for small crossed groups, for links
+that bound the linear predictor and for families with a dispersion.
+
 References: Liu and Pierce (1994), A note on Gauss-Hermite quadrature. Pinheiro and Chao (2006),
 Efficient Laplacian and adaptive Gaussian quadrature algorithms for multilevel generalized linear
 mixed models.

@@ -75,6 +75,20 @@ def fit_path(
     ``lambda * sum(l1_ratio * abs(b) + (1 - l1_ratio) * b**2 / 2)``, where ``b`` holds the
     coefficients of the standardised columns. The intercept is not penalised.
 
+    With `by_term`, a term of k degrees of freedom has the penalty of Simon and Tibshirani (2012),
+    ``lambda * (l1_ratio * sqrt(k) * s + (1 - l1_ratio) * s**2 / 2)``, where ``s`` is the standard
+    deviation of its contribution to the linear predictor. An interaction is penalised for what it
+    adds to its main effects, which have coefficients too once it enters. A multinomial's term
+    enters for all the classes together.
+
+    Under some links, such as the cauchit, the deviance is not convex, and the path follows a local
+    optimum.
+
+    In cross-validation, a level that a fold's training rows lack gets a coefficient of zero, or
+    with `by_term` an average effect. With `freq_weights`, the copies of a row can fall in different
+    folds, unless groups or labels keep them together. `compare` keeps those together too, but a
+    saved model remembers them only if they were given as a column's name.
+
     Parameters
     ----------
     formula, data, family, link, weights, freq_weights, offset, exposure, event, missing, subset

@@ -154,6 +154,9 @@ class CoefficientMembers(FittedModel):
     ) -> pd.DataFrame:
         """Return intervals, with the lower limits in column 0 and the upper in column 1.
 
+        Profile limits are found by root-finding. R's ``confint`` interpolates, and agrees to about
+        three decimals.
+
         Parameters
         ----------
         alpha : float

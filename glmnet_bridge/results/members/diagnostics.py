@@ -32,7 +32,11 @@ class DiagnosticMembers(CoefficientMembers):
 
     @property
     def resid_response(self) -> pd.Series | pd.DataFrame:
-        """The response, or the indicator of each class, less its fitted mean."""
+        """The response, or the indicator of each class, less its fitted mean.
+
+        For a grouped binomial it is that of the proportion, where statsmodels multiplies by the
+        trials.
+        """
         self._require("resid_response")
         if self.family.has_variance_function:
             return self._residuals("response")
@@ -49,7 +53,7 @@ class DiagnosticMembers(CoefficientMembers):
         """The signed square root of each observation's deviance.
 
         For a time to an event it is `resid_martingale` made more symmetric, so it is positive where
-        the event came early.
+        the event came early. R's ``survreg`` takes it from the likelihood, with the opposite sign.
         """
         self._require("resid_deviance")
         if self._spec.response.is_survival:
@@ -58,7 +62,10 @@ class DiagnosticMembers(CoefficientMembers):
 
     @property
     def resid_working(self) -> pd.Series:
-        """Response residuals on the scale of the linear predictor."""
+        """Response residuals on the scale of the linear predictor.
+
+        For a grouped binomial they are those of the proportion, unlike statsmodels'.
+        """
         self._require("resid_working")
         return self._residuals("working")
 
@@ -74,6 +81,9 @@ class DiagnosticMembers(CoefficientMembers):
 
         Those of a discrete response are randomised, by `seed`. So are a mixed model's, which are
         taken about one draw of the groups' effects. A loaded model needs its `data`.
+
+        They use the fit's `scale`, and read a row of weight w as the mean of w observations. For
+        the inverse Gaussian, R's statmod takes the dispersion from the deviance instead.
 
         Examples
         --------
@@ -108,6 +118,11 @@ class DiagnosticMembers(CoefficientMembers):
 
         Smooths count for their effective degrees of freedom, and a little more for the choice of
         their smoothness.
+
+        Mixed models are comparable whatever their numbers of quadrature nodes. But if one is left
+        with Laplace's approximation where another needs quadrature, fit both with ``quadrature=1``.
+        Where the summary gives the log-likelihood a Monte Carlo standard error, treat a difference
+        of a few of those as a tie.
         """
         self._require("aic")
         return self._linear.criterion(self, 2)

@@ -76,6 +76,9 @@ class GroupMembers(FittedModel):
         """The number of rows in groups whose responses all lie at one limit, such as all zeros.
 
         In a multinomial, it is those in groups that lack a class.
+
+        Rows at a limit say nothing about the coefficients. They stay in `nobs`, but are left out of
+        an estimated dispersion and its degrees of freedom. R's fixest drops them from both.
         """
         self._require("n_separated")
         return self._part(AbsorbedPart).n_separated(self)

@@ -87,6 +87,9 @@ class PredictionMembers(FittedModel, MarginalEffects):
         A Cox model predicts the log of the relative hazard, which is its linear predictor. Only its
         differences between rows of one stratum mean anything. For risks, see `survival`.
 
+        Under separation by a numeric predictor, a row in the gap between the classes gets NaN. With
+        more than about four such predictors, some rows at the edge of the gap may get a prediction.
+
         Parameters
         ----------
         new : table, optional
@@ -177,6 +180,8 @@ class PredictionMembers(FittedModel, MarginalEffects):
         For a multinomial or ordinal response, they are of each class's probability. For a row of a
         group that a mixed model has not seen, they allow for how much groups differ, so the
         interval holds the true means of new groups.
+
+        With ``absorb=``, they need a single grouping and model-based standard errors.
 
         Parameters
         ----------

@@ -48,6 +48,11 @@ class TermMembers(CoefficientMembers):
         The test is that the curve is zero everywhere. Its statistic is F where the dispersion is
         estimated, and otherwise chi-squared.
 
+        The statistic is the mean of the two versions of Wood's (2013), where mgcv refers one
+        version to a mixture. Unlike mgcv's, the test of a surface adds up to one degree of freedom
+        for each smoothing parameter, and that of a cyclic smooth is the ordinary one, which is
+        conservative.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
