@@ -408,9 +408,13 @@ def _notes(fits: Mapping[Label, FormulaResults], of_rows: list[str]) -> list[str
     of_formulas = {name: fit for name, fit in fits.items() if not isinstance(fit, StandIn)}
     if not of_formulas:
         notes.append(f"The deviance is that of the {family.display_name} family.")
-    if others := [
-        name for name, fit in of_formulas.items() if not family.scores_like(family_of(fit))
-    ]:
+    others = [name for name, fit in of_formulas.items() if not family.scores_like(family_of(fit))]
+    if others and family.outcome_labels:
+        notes.append(
+            "Multinomial and ordinal models have the same deviance: minus twice the log of the "
+            "probability that each gave to the observed class."
+        )
+    elif others:
         notes.append(
             f"The predictions of {listed(others, quote=quoted)} are scored by the baseline's "
             f"{family.name} deviance, not their own."

@@ -201,7 +201,7 @@ class Comparison(Savable):
             )
         whole = self.table["cv_deviance"].iloc[0] or math.nan
         change, low, high = (
-            f"{100 * row[key] / whole:+.1f}%" if self._relative else f"{row[key]:+.3g}"
+            f"{100 * row[key] / whole:+z.1f}%" if self._relative else f"{row[key]:+.3g}"
             for key in ("difference", "conf_low", "conf_high")
         )
         kind = "simultaneous interval" if len(self._table) > 2 else "interval"

@@ -19,6 +19,7 @@ from glmnet_bridge.plots.thinning import dots, some_rows
 from glmnet_bridge.results.results import Results
 
 _MOST_RESOLUTION = 2000
+_CLEARANCE = 0.025  # of a weighted sum's range over the plane, which is more than a marker's radius
 _Classifier = Results | ClassifierResults | Circuit
 
 
@@ -43,6 +44,9 @@ def decision_boundary(
     ax: Axes | None = None,
 ) -> Axes:
     """Shade the class that a model gives each point of a plane, and draw the rows on top.
+
+    A perceptron does not fire on its boundary. If a row lies exactly there, the line is drawn just
+    beside it, so that the row is seen in the class that it is given.
 
     Parameters
     ----------
@@ -85,6 +89,9 @@ def decision_boundary(
         if variables[name].dtype == "bool" or _is_switch(fit, name):
             grid[name] = (grid[name] > 0.5).astype(np.float64)
     scores = _scores(fit, pd.DataFrame(grid).assign(**held), scene.offset)
+    if isinstance(fit, ThresholdResults):
+        of_rows = _scores(fit, scene.points[[x, y]].assign(**held), scene.offset)
+        scores[:, 1] -= _clearance(of_rows[:, 1], np.ptp(scores[:, 1]))
     ax = canvas.one_axes(ax, (6.0, 4.6))
     _regions(ax, sides, scores.reshape(resolution, resolution, -1))
     _points(ax, scene, x, y)
@@ -172,6 +179,13 @@ def _scores(fit: _Classifier, grid: pd.DataFrame, offset: float | None) -> Float
         eta = fit._predictor.linear_predictor(fit._spec.design_for(grid), offsets)
         lead = fit.family.mean(eta) - (0 if fit.family.outcome_labels else 0.5)
     return lead if lead.ndim == 2 else np.column_stack([np.zeros(len(lead)), lead])
+
+
+def _clearance(sums: Floats, span: float) -> float:
+    """Return a threshold whose line clears any rows with a sum of zero, and passes no other."""
+    if not (sums == 0).any():
+        return 0.0
+    return min(_CLEARANCE * span, sums[sums > 0].min(initial=np.inf) / 2)
 
 
 def _regions(ax: Axes, sides: list[Floats], scores: Floats) -> None:

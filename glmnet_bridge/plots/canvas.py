@@ -8,6 +8,7 @@ import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Label
 from glmnet_bridge.errors import described
+from glmnet_bridge.formula.data.levels import plain_level
 from glmnet_bridge.results.results import has_feature
 from glmnet_bridge.supported.features import Feature
 
@@ -98,7 +99,7 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> Axes:
 def name_levels(ax: Axes, levels: Sequence[object], most: int = 40) -> None:
     """Label the positions 0, 1, ... along the bottom: at `most` so many of them."""
     at = np.arange(0, len(levels), -(-len(levels) // most))
-    names = [short(levels[position], 24) for position in at.tolist()]
+    names = [short(plain_level(levels[position]), 24) for position in at.tolist()]
     crowded = len(names) * max(map(len, names)) > 1.25 * most
     ax.set_xticks(at, names, rotation=90 * crowded, **LITERAL)
     ax.set_xlim(-0.5, len(levels) - 0.5)

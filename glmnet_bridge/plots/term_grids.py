@@ -9,6 +9,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Indices
 from glmnet_bridge.errors import DataError, FormulaError
 from glmnet_bridge.formula.data.columns import Column
+from glmnet_bridge.formula.data.levels import plain_level
 from glmnet_bridge.formula.evaluate.evaluation import probing
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.terms.smooths import SmoothTerm
@@ -155,7 +156,7 @@ class TermGrids:
             coded = column.coded()
             places = pd.Index(variable.levels, tupleize_cols=False).get_indexer(list(coded.levels))
             present, first_rows = np.unique(places[coded.values], return_index=True)
-            levels = [str(variable.levels[at]) for at in present]
+            levels = [str(plain_level(variable.levels[at])) for at in present]
             observed = np.searchsorted(present, places[coded.values])
             return Axis(name, np.arange(len(levels)), observed, levels), column.take(first_rows)
         values = column.floats()

@@ -32,6 +32,7 @@ from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.results import Results
 from glmnet_bridge.supported.features import Feature
 
+_CLEARANCE = 16  # points, in all, on the two sides of a number
 _SCALES = {
     "identity": "Mean of {}",
     "log": "Log of the mean of {}",
@@ -103,12 +104,22 @@ def explanation(
             va="center",
             fontsize="small",
         )
-    ax.use_sticky_edges = False
-    ax.margins(x=0.18)
     names = ["Average", *steps.index, "This row" + _as_mean(model, levels[-1])]
     ax.set_yticks(range(len(names)), names, **LITERAL)
     ax.set_ylim(len(steps) + 1.6, -0.6)
-    return label(ax, _scale_name(model, outcome), "")
+    label(ax, _scale_name(model, outcome), "")
+    _leave_room_for_numbers(ax)
+    return ax
+
+
+def _leave_room_for_numbers(ax: Axes) -> None:
+    """Widen the axis so that the longest number fits between any bar and the frame."""
+    ax.figure.draw_without_rendering()  # since the names at the left decide the axes' width
+    longest = max(text.get_window_extent().width for text in ax.texts)
+    room = longest + _CLEARANCE * ax.figure.dpi / 72
+    share = min(room / ax.get_window_extent().width, 0.4)
+    ax.use_sticky_edges = False
+    ax.margins(x=share / (1 - 2 * share))
 
 
 def _as_table(row: TableLike | pd.Series) -> TableLike:

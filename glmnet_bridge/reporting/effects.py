@@ -75,8 +75,15 @@ def _split_label(label: str, caption: Caption) -> Key:
     """Split an effect's label, such as "race[black]", into its variable and its level."""
     for variable in sorted(caption.references or (), key=len, reverse=True):
         if label.startswith(f"{variable}["):
-            return variable, label[len(variable) + 1 : -1]
+            return variable, _plain_text(label[len(variable) + 1 : -1], variable, caption)
     return label, ""
+
+
+def _plain_text(text: str, variable: str, caption: Caption) -> str:
+    """Write a float factor's "2.0" as "2", and its "2.0 vs 1.0" as "2 vs 1"."""
+    if variable not in caption.float_factors:
+        return text
+    return " vs ".join(level.removesuffix(".0") for level in text.split(" vs "))
 
 
 def _caption_of(frame: pd.DataFrame) -> Caption:
@@ -120,6 +127,7 @@ def _sections(name: str, frame: pd.DataFrame, caption: Caption, names: Names) ->
         for label, key, row in zip(labels, keys, values, strict=True):
             variable, _ = _split_label(str(label), caption)
             if reference := (caption.references or {}).get(variable):
+                reference = _plain_text(reference, variable, caption)
                 numbers.setdefault((key[0], names.level(variable, reference)), None)
             numbers[key] = row
         yield _Section(": ".join(filter(None, [name, subgroup])), caption, numbers)

@@ -35,8 +35,6 @@ class Names:
     def level(self, column: str, text: str) -> str:
         """Name a level, or each of the two in a contrast such as "b vs a"."""
         known = self._levels.get(column, {})
-        # An effect's label writes the level 1 of a float column as 1.0.
-        known = {f"{level}.0": name for level, name in known.items()} | known
         if text in known:
             return known[text]
         return " vs ".join(known.get(part, part) for part in text.split(" vs "))

@@ -11,6 +11,7 @@ from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.summary import DEVIANCES, Facts
 
 _MOST_REFERENCES = 30
+_ROUNDING = 1e-14  # of the null deviance
 _NEED_A_LIKELIHOOD = (*DEVIANCES, "Pearson chi2", "AIC", "BIC")
 _NOTABLE_IMBALANCE = 0.005
 _KL_AT_FITTED_DISPERSION = (
@@ -25,10 +26,18 @@ def common_facts(fit: FittedModel) -> Facts:
         "No. Events": _n_events(fit),
         "Scale": fit.scale if fit.family.has_variance_function else None,
         "Log-Likelihood": fit.llf,
-        "Deviance": fit.deviance,
+        "Deviance": without_rounding_error(fit.deviance, fit),
         "Null Deviance": fit.null_deviance,
         **_divergence_facts(fit),
     }
+
+
+def without_rounding_error(misfit: float, fit: FittedModel) -> float:
+    """Return a deviance or the like, or 0 if it is only the rounding error of an exact fit."""
+    if not abs(misfit) < _ROUNDING * max(fit.null_deviance, 1) < math.inf:
+        return misfit
+    # With a dispersion to estimate, a tiny misfit may be real, and the standard errors rest on it.
+    return misfit if fit.family.estimates_scale and fit.df_resid > 0 else 0.0
 
 
 def hidden_facts(spec: DesignSpec) -> Facts:
@@ -51,7 +60,7 @@ def _divergence_facts(fit: FittedModel) -> Facts:
     whatever the fit. It cancels from 1 - KL(fitted) / KL(null).
     """
     if not fit.family.estimates_scale or math.isnan(fit._goodness.kl):
-        return {"KL Divergence": fit.kl_divergence}
+        return {"KL Divergence": without_rounding_error(fit.kl_divergence, fit)}
     if not fit.null_deviance > 0:
         return {"KL Explained": "n/a"}
     return {"KL Explained": f"{1 - fit.deviance / fit.null_deviance:z.1%}"}
@@ -99,7 +108,7 @@ def deviance_notes(fit: FittedModel) -> list[str]:
     """Work the deviance out from the KL sum, for the reader to hold against the one above."""
     if fit._spec.is_survey:
         return []
-    kl = fit._goodness.kl
+    kl = without_rounding_error(fit._goodness.kl, fit)
     is_at_dispersion = fit.family.has_divergence_at_dispersion
     if not (fit.family.has_saturated_model or is_at_dispersion):
         # A density can exceed 1, but a probability cannot.

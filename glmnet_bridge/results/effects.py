@@ -152,10 +152,16 @@ class MarginalEffects(Means):
         table = margins.effects(names, question, chosen, contrast == "pairwise", correction, alpha)
         rows = Scenario.of(margins.frame)
         references = dict.fromkeys(names, "")
+        float_factors = []
         for name in names:
-            if contrast == "reference" and name not in chosen and (levels := rows.levels(name)):
+            if name in chosen or not (levels := rows.levels(name)):
+                continue
+            if contrast == "reference":
                 references[name] = label(levels[0])
+            if any(isinstance(level, float) for level in levels):
+                float_factors.append(name)
         caption = fit._caption(asked, alpha, correction, references)
+        caption = caption._replace(float_factors=tuple(float_factors))
         return caption.attached_to(fit._labelled_effects(table, scale, per, correction))
 
     def effect_curve(

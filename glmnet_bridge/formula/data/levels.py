@@ -34,6 +34,12 @@ def label(level: object) -> str:
     return level if isinstance(level, str) else repr(level)
 
 
+def plain_level(level: Label) -> Label:
+    """Return a whole float as the integer that equals it, which prints as 2 and not as 2.0."""
+    is_whole = isinstance(level, float) and level.is_integer() and abs(level) < 2**53
+    return int(level) if is_whole else level
+
+
 def in_order(levels: Iterable[Any]) -> tuple[Label, ...]:
     """Sort levels; where they cannot be compared, numbers come first and the rest by type."""
     levels = list(levels)

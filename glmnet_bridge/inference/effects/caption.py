@@ -22,7 +22,8 @@ class Caption(NamedTuple):
 
     The last level of the index is a variable, and holds its levels. If `references` is set, that
     level instead has labels such as "race[black]", and each variable is listed with the level that
-    its others are compared with, or "".
+    its others are compared with, or "". Those labels write a level as a coefficient's name does,
+    so the level 2 of one of the `float_factors` is "2.0".
     """
 
     quantity: str
@@ -31,6 +32,7 @@ class Caption(NamedTuple):
     correction: str | None = None
     notes: tuple[str, ...] = ()
     references: dict[str, str] | None = None
+    float_factors: tuple[str, ...] = ()
 
     def attached_to(self, table: pd.DataFrame) -> pd.DataFrame:
         table.attrs[_KEY] = self._asdict()

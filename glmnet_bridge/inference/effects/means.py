@@ -21,6 +21,7 @@ from glmnet_bridge.families import Family, Gaussian
 from glmnet_bridge.families.base import mean_slopes
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import ModelFrame
+from glmnet_bridge.formula.data.levels import plain_level
 from glmnet_bridge.formula.domains import Domain
 from glmnet_bridge.formula.reference_grid import Grid, rows_of_grid
 from glmnet_bridge.formula.scenarios import Scenario
@@ -75,7 +76,8 @@ class MarginalMeans:
                     )
                     for level in self.grid[self.variable]
                 }
-                families.append({(*key, label): mean for label, mean in self._reported(means)})
+                within = tuple(map(plain_level, key))
+                families.append({(*within, label): mean for label, mean in self._reported(means)})
         if self.on_link_scale:  # which has one value, however many classes there are
             surface = surface._replace(family=Gaussian())
         return collect(families, list(shown), surface)
@@ -100,7 +102,8 @@ class MarginalMeans:
         if self.contrast is None:
             for level, mean in means.items():
                 is_shifted = mean.shifts is not None and (abs(mean.shifts) > LEAST_SHIFT).any()
-                yield level, mean if mean.estimable and not is_shifted else mean.undetermined()
+                is_determined = mean.estimable and not is_shifted
+                yield plain_level(level), mean if is_determined else mean.undetermined()
             return
         for base, level in _pairs(list(means), self.contrast):
             yield f"{value_text(level)} vs {value_text(base)}", change(means[base], means[level])

@@ -17,7 +17,7 @@ import pandas as pd
 from glmnet_bridge._typing import Array, Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, DataWarning, listed, warn
 from glmnet_bridge.fitting.estimate import Estimate, Variances
-from glmnet_bridge.formula.data.levels import label
+from glmnet_bridge.formula.data.levels import label, plain_level
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.formula.scenarios import Scenario
 from glmnet_bridge.formula.syntax.predictors import MEAN
@@ -230,7 +230,7 @@ def _labels(factors: Sequence[RatingFactor]) -> pd.Index:
 
 def level_index(levels: Sequence[Label]) -> pd.Index:
     """True and False become text, since an index of many variables would take them for 1 and 0."""
-    labels = [str(level) if isinstance(level, bool) else level for level in levels]
+    labels = [str(level) if isinstance(level, bool) else plain_level(level) for level in levels]
     return pd.Index(labels, object, tupleize_cols=False)
 
 

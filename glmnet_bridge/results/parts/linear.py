@@ -38,6 +38,7 @@ from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
+from glmnet_bridge.results.common_summary import without_rounding_error
 from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart, separated_groupings
 from glmnet_bridge.results.parts.linear_cautions import (
@@ -399,6 +400,7 @@ class LinearPart(MainPart):
         family = fit.family
         reference = family.predictors[family.held_predictor or 0]
         samples_rows = fit._spec.is_survey and "cluster" not in fit._spec.arguments
+        pearson = fit._pearson_chi2
         return {
             "Reference Class": str(reference) if family.has_reference_class else None,
             "Method": method_name(self.options, fit._find(RandomEffectsPart), family),
@@ -410,7 +412,7 @@ class LinearPart(MainPart):
             "Df Residuals": format_count(fit.df_resid),
             "Df Model": format_count(fit.df_model),
             "Effective Df": f"{fit.edf:,.1f}",
-            "Pearson chi2": fit._pearson_chi2,
+            "Pearson chi2": None if pearson is None else without_rounding_error(pearson, fit),
             "AIC": self.criterion(fit, 2),
             "BIC": self.criterion(fit, math.log(fit._sample_size)),
         }

@@ -1,7 +1,7 @@
 """What the summary says of hidden="auto": what was tried, and what was chosen."""
 
 from glmnet_bridge.fitting.ensemble.fit import EnsembleEstimate
-from glmnet_bridge.inference.summary import TextTable, format_estimates, format_number
+from glmnet_bridge.inference.summary import TextTable, format_estimates
 from glmnet_bridge.predictors.blend import KINDS, Blend
 from glmnet_bridge.results.parts.network.summary import importance_note
 from glmnet_bridge.results.summary import Facts
@@ -45,13 +45,15 @@ def notes(estimate: EnsembleEstimate, n_rows: int, n_fitted: int) -> list[str]:
 def candidates_table(estimate: EnsembleEstimate) -> TextTable:
     weights = dict(zip(KINDS, estimate.predictor.weights, strict=True))
     glm = estimate.candidates[0]
+    # The whole table has the decimal places that its smallest standard error needs.
+    least_error = min((error for *_, error in estimate.candidates if error > 0), default=0.0)
     rows = []
     for kind, _, deviance, error in estimate.candidates:
         name = _capitalised(_SHOWN_AS.get(kind, kind))
-        change = format_estimates([deviance - glm.deviance, error], error)
+        mean, *change = format_estimates([deviance, deviance - glm.deviance, error], least_error)
         weight = f"{weights[kind]:.0%}" if kind in weights else ""
         shown = ["", ""] if kind == glm.kind else change
-        rows.append((name, format_number(deviance), *shown, weight))
+        rows.append((name, mean, *shown, weight))
     return TextTable(("On held-out rows", "mean deviance", "difference", "std err", "weight"), rows)
 
 

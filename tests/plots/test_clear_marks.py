@@ -1,0 +1,43 @@
+"""Marks and their labels stand clear of one another, and of the frame."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import glmnet_bridge as gb
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+@pytest.mark.parametrize("width", [4.5, 6.8])
+def test_a_waterfalls_numbers_are_inside_the_frame(unit, width):
+    table = {"y": np.array([1, 2, 5, 7]) * unit, "x": [0, 1, 0, 1], "a_long_name": list("aabb")}
+    fit = gb.fit("y ~ x + a_long_name", table, family="gaussian")
+    ax = Figure((width, 3), layout="constrained").subplots()
+    gb.plots.explanation(fit, {"x": 0, "a_long_name": "b"}, ax=ax)
+    ax.figure.draw_without_rendering()
+    inside = ax.get_window_extent().padded(-6)
+    for text in ax.texts:
+        box = text.get_window_extent()
+        assert inside.x0 < box.x0 < box.x1 < inside.x1
+
+
+def test_a_row_on_a_perceptrons_boundary_is_drawn_on_its_own_side():
+    gate = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "both": [0, 0, 0, 1]})
+    fit = gb.classic.Perceptron("both ~ a + b", gate).fit()
+    assert fit.predict(gate, which="linear")[2] == 0
+    ax = gb.plots.decision_boundary(fit, ax=Figure().subplots())
+    (line,) = (each for each in ax.collections if getattr(each, "filled", None) is False)
+    a, b = line.get_paths()[0].vertices.T
+    distances = fit.boundary @ np.array([np.ones(len(a)), a, b])
+    assert ((distances > 0.03) & (distances < 0.06)).all()
+
+
+def test_a_float_factors_ticks_are_whole_numbers():
+    table = {"y": [1, 2, 5, 7, 3, 4], "dose": [1.0, 1.0, 2.0, 2.0, 2.5, 2.5]}
+    fit = gb.fit("y ~ C(dose)", table, family="poisson")
+    of_terms, of_totals = Figure().subplots(2)
+    gb.plots.terms(fit, ax=of_terms)
+    gb.plots.actual_expected(fit, "dose", ax=of_totals)
+    for ax in (of_terms, of_totals):
+        assert [tick.get_text() for tick in ax.get_xticklabels()] == ["1", "2", "2.5"]
