@@ -70,6 +70,13 @@ def load(
     FormulaError
         If a function is missing from `functions`, or the formula would run what is not allowed.
 
+    Notes
+    -----
+    Unused `functions` are ignored, so one dict can serve many files. The file's JSON document may
+    have up to 64 MiB. Without `data`, a clustered fit has each coefficient's degrees of freedom,
+    but conservative ones for other contrasts. Unlike a file, a pickle of a formula that calls a
+    lambda needs cloudpickle.
+
     Examples
     --------
     >>> import tempfile

@@ -202,6 +202,11 @@ class GLMRegressor(RegressorMixin, _Estimator):
     results_
         What `glmnet_bridge.fit` returned.
 
+    Notes
+    -----
+    A formula sees your own functions and constants, except in the workers that ``n_jobs=`` starts.
+    There, use a ``FunctionTransformer`` with ``set_output(transform="pandas")``.
+
     Examples
     --------
     >>> from glmnet_bridge.sklearn import GLMRegressor
@@ -259,6 +264,12 @@ class GLMClassifier(ClassifierMixin, _Estimator):
         The sorted classes, which the columns of `predict_proba` follow.
     results_
         What `glmnet_bridge.fit` returned.
+
+    Notes
+    -----
+    ``cross_val_predict`` and scikit-learn's ensembles renumber text labels alphabetically, so under
+    those even an ordered Categorical needs `order`. Where the data do not determine a row's
+    probabilities, they are NaN, and its class is taken from the fitted coefficients.
 
     Examples
     --------

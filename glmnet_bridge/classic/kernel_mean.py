@@ -131,6 +131,11 @@ class KernelMeanClassifier:
     degree : int, default 3
     coef0 : float, default 1
 
+    Notes
+    -----
+    A nonlinear kernel predicts from the training rows, which a file never holds. So open a saved
+    one with ``gb.load(path, data=table)``.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

@@ -142,6 +142,11 @@ class Perceptron:
     formula, data, event, missing
         As for `glmnet_bridge.fit`. The response has two values, and the intercept is the bias.
 
+    Notes
+    -----
+    Where the classes overlap, the perceptron is slow, and its last weights are arbitrary. Use
+    `glmnet_bridge.fit` instead.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

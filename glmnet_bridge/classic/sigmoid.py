@@ -213,6 +213,11 @@ class SigmoidNeuron:
         As for `glmnet_bridge.fit`. A response of two values has one output. One of more has an
         output for each class, whose target is 1 for that class and 0 for the others.
 
+    Notes
+    -----
+    A neuron with one output can be passed to `glmnet_bridge.compare`. With more than two classes,
+    the outputs need not add up to 1.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

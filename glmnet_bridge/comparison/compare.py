@@ -113,6 +113,34 @@ def compare(
     -------
     Comparison
 
+    Notes
+    -----
+    The k training sets overlap, so the variance of the rows' differences is multiplied by 1 + k /
+    (k - 1), which is Nadeau and Bengio's correction. With `test`, the interval is that of a paired
+    t test. Either treats any groups as the independent units. The AUC and the Gini index count only
+    pairs of rows in the same fold. If the baseline has two parts, models are scored by their
+    log-likelihoods, but a discrete one is never compared with a continuous one.
+
+    Frequency weights divide each row's copies among the folds. Two clusterings hold out new firms
+    in new years, say, with a refit for each pair of folds. If a model has a term for each year,
+    only firms are held out. Groups that are held out cannot be in ``absorb=``: write ``(1 | g)``
+    instead.
+
+    If a training set would lack a level, a class or a cell of an interaction, those rows are scored
+    for no model. A held-out row of infinite deviance has its prediction moved slightly towards its
+    response. The summary counts all such rows.
+
+    Given predictions are probabilities of the fit's event, or means at each row's own exposure. An
+    array is read by position, and a Series by index. For several classes, pass a DataFrame with a
+    column named for each.
+
+    An estimator gets a factor as a Categorical if it encodes factors itself, and otherwise as
+    indicators. It gets a missing number as NaN if it takes that, and otherwise as the median beside
+    an indicator. Weights and trials go as ``sample_weight``. Under the log link it is fitted to the
+    rate, weighted by the exposure, and under the identity link to the response less any offset. A
+    prediction outside the family's range is moved to its edge. A search inside an estimator makes
+    its own folds, which ignore the groups.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

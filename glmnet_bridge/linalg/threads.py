@@ -63,6 +63,12 @@ def get_num_threads() -> int:
     a container's quota, ``OMP_NUM_THREADS``, and any limit that threadpoolctl or joblib has set on
     BLAS.
 
+    Notes
+    -----
+    While a fit runs, BLAS itself is held to one thread, usually for the whole process. On x86-64
+    the fastest instruction set is chosen at import. To force one, set the environment variable
+    ``GLMNET_BRIDGE_ISA`` to "baseline", "avx2" or "avx512".
+
     Examples
     --------
     >>> import glmnet_bridge as gb

@@ -52,6 +52,27 @@ class IteratedGLM:
         Variables in which the mean must be "increasing" or "decreasing", as in
         ``{"debt": "increasing"}``. That then holds for every value of all the variables.
 
+    Notes
+    -----
+    Avoid the activations "inverse" and "inverse_squared", which have a pole. Except under "auto",
+    the design is held as a dense matrix, at 8 bytes for each row and column.
+
+    "auto" needs at least 30 observations, in memory, and takes one column as `cluster`. It leaves
+    out its small network for very large tables. Its curves are flat beyond the training range, and
+    get more knots where an effect changes rapidly. A link that bounds the linear predictor is
+    replaced by the log or the logit in training, and then takes no offset. Its standard errors are
+    conservative for a factor of many rare levels, and for a survey with few units in each stratum.
+    It has no single set of weights, so its ``effective_df`` is rough.
+
+    A `monotone` variable may enter through a monotone term, such as ``log(x)``, ``I(x > 0)`` or
+    ``band(x)``. A factor's missing values are not constrained. The direction is that of the mean,
+    even under a decreasing link, and holds in every group. For an ordinal response it is that of
+    the probability of exceeding each class, and for matched sets that of the odds. For a Cox model
+    it is that of the hazard, but for a Weibull or log-normal model that of the time. One layer
+    cannot fit every monotone surface, such as the larger of two variables, while two can come
+    close. Intervals ignore the constraints. ``distil()`` keeps each as a smooth's ``shape=``, and
+    leaves those variables out of interactions.
+
     Examples
     --------
     >>> import glmnet_bridge as gb
@@ -160,6 +181,18 @@ class IteratedGLM:
         Returns
         -------
         Results
+
+        Notes
+        -----
+        IRLS, which is damped Gauss-Newton, and Laplace's approximation both take up to 3,000
+        weights. A deep or very wide network starts from a small fitted one of one layer, its pilot,
+        so that adding units does not make the fit much worse. Later layers stay close to the
+        identity unless held-out rows show that depth helps. To train from a random start instead,
+        give `penalty` or a method other than IRLS.
+
+        Under the canonical link, a converged network's fitted total equals the observed total. With
+        IRLS and the direct path, that also holds within each level of a factor. Aliased columns are
+        left out. If the GLM is separated, the direct path gets a light penalty.
         """
         if self._architecture is None:
             given = {"method": method, "cov_type": cov_type, "restarts": restarts, "tol": tol}

@@ -61,6 +61,11 @@ def product(frequency: Results, severity: Results, *, response: str | None = Non
     -------
     Product
 
+    Notes
+    -----
+    To cross-validate a product, pass the frequency's table to `compare` as ``data=``. Both models
+    are then refitted in each fold.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

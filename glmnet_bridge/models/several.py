@@ -78,6 +78,12 @@ def anova(
         Gaussian fits with `correlation` are treated alike. Exchangeable and AR(1) structures are
         special cases of the unstructured one.
 
+    Notes
+    -----
+    The fits must share their link. Nesting is judged from the columns, so ``x`` is nested in
+    ``bs(x, df=4)``. On Dask frames, the larger fit must contain the smaller one's terms. Each
+    negative binomial fit keeps its own θ.
+
     Examples
     --------
     >>> import glmnet_bridge as gb
@@ -206,6 +212,10 @@ def side_by_side(
         Mark p-values below 0.05, 0.01 and 0.001.
     digits : int
         Decimal places. A coefficient with a small standard error gets more.
+
+    Notes
+    -----
+    statsmodels' ``summary_col`` accepts GLM results too.
 
     Examples
     --------

@@ -81,6 +81,19 @@ def table(
     data : table, optional
         The training rows, for the counts and crude estimates of a loaded model.
 
+    Notes
+    -----
+    Intervals and tests are Wald's, under the fit's ``cov_type``. A crude estimate keeps the fit's
+    weights, offsets, clusters, matched sets, groupings and any ``zero=`` or ``hurdle=``. The main
+    effect of a variable in an interaction applies where the other is at its reference level, or at
+    zero. In a model with no intercept, such as ``0 + a:b``, each cell has its own odds, risk or
+    rate, and its p-value tests that this is 1. The row "(missing)" is compared with the variable's
+    reference level or its median.
+
+    "N" counts subjects. The heading is "Rows" where a row need not be one subject: with counts, an
+    exposure, ``weights=``, clusters or groupings. Totals count trials and frequencies, but no other
+    weights. A fit on Dask has none.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

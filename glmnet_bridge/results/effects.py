@@ -126,6 +126,23 @@ class MarginalEffects(Means):
             Under the log link, a difference that is averaged over groups has a skewed interval, and
             its `statistic` is that of the difference as a share of the mean.
 
+        Notes
+        -----
+        A date's slope is per day. If a variable also enters the offset, its effect includes the
+        change in the offset. Where there is no usable derivative, the effect is the change per unit
+        over one standard deviation, centred on each value. That applies to a variable in both a
+        step function and a continuous term, in very many steps, or under a root where it can be
+        zero.
+
+        Each row counts by its weight, trials and frequency. A ratio of geometric means needs
+        ``log``, ``log2`` or ``log10`` in the formula, so do not take the log beforehand.
+
+        Standard errors come from the delta method under the fit's ``cov_type``, and treat the
+        predictors as fixed. The test in `pvalue_interaction` does allow for their sampling
+        variation, and is on the `scale` asked for. A point on a penalised path has no standard
+        errors. An effect that needs an aliased coefficient, or is that of a separating numeric
+        predictor, is NaN. A separated level has its limiting effect, and no standard error.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -207,6 +224,13 @@ class MarginalEffects(Means):
         DataFrame
             Indexed by value, with `estimate`, `std_error`, `conf_low` and `conf_high`. For a
             multinomial, the index begins with the class.
+
+        Notes
+        -----
+        The interval for a probability is computed on the logit scale, and that for a mean under the
+        log link on the log scale. Each class or subgroup gets its own simultaneous band, which does
+        not allow for a peak that is too sharp for a smooth's ``k``. With an exposure such as
+        "years", ``at={"years": 1}`` gives the average over rows if each had one unit.
 
         Examples
         --------

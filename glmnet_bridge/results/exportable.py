@@ -61,6 +61,33 @@ class Exportable(Savable):
         random : bool
             If false, random effects are zero, and their groupings are not read.
 
+        Notes
+        -----
+        A term may use ``C``, ``center``, ``scale``, ``standardize``, ``bs``, ``cr``, ``cc``,
+        ``te``, ``ns``, ``poly``, ``band``, ``lump``, ``cbind``, ``offset`` and ``pd.cut``, with
+        arithmetic, comparisons and logical operators. It may use logs, exponentials, roots,
+        ``abs``, ``sin``, ``cos`` and ``tan``, and NumPy's ``arctan``, ``tanh``, ``arcsinh``,
+        ``sign``, ``floor``, ``ceil``, ``trunc``, ``round``, ``minimum``, ``maximum``, ``clip``,
+        ``where``, ``select``, ``isin``, ``digitize`` and ``interp``. It may call the methods
+        ``isin``, ``between``, ``clip``, ``round``, ``abs``, ``astype``, ``where``, ``mask``,
+        ``fillna``, ``replace``, and ``map`` by a table. Statistics such as ``x.mean()`` keep their
+        training values.
+
+        A stored NaN is a missing value, and a value that could overflow gives NULL. A ``REAL``
+        column is compared in single precision, so 0.7 is not below a band's edge at 0.7. Arithmetic
+        is in double precision, though integers that are levels keep every digit. Text matches
+        exactly, under any collation, and PostgreSQL's ``char(n)`` with or without its padding. A
+        timestamp without a time zone is in UTC. A date in a term is in the zone that its column had
+        in the fit.
+
+        PostgreSQL needs numbers to have a numeric type. SQLite needs its mathematical functions,
+        from version 3.35. There, a date is ISO text or blank, a duration is a number of days, and
+        text that cannot be read gives NULL.
+
+        An expression may have a million characters. That holds a factor of 15,000 levels, or a
+        network with two layers of 16 units on 20 inputs. SQLite also limits how deeply it is
+        nested.
+
         Examples
         --------
         >>> import sqlite3
@@ -108,6 +135,14 @@ class Exportable(Savable):
         path : str or path
         which, outcome, offset, exposure, random
             As for `to_sql`.
+
+        Notes
+        -----
+        A Boolean is 0 or 1, a duration is in days, and a date is in days since 1970 in UTC. A
+        column is compared in single precision only if the fit had it as float32. Levels that are
+        integers beyond 2⁵³ are refused. The order of any classes is the JSON list "classes" in the
+        model's metadata. The graph uses opset 19 and ``ai.onnx.ml`` 4, and has been run only on
+        ONNX Runtime's CPU provider.
 
         Examples
         --------

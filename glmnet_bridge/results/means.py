@@ -95,6 +95,11 @@ class Means(ABC):
             and `conf_high`. Contrasts add `pvalue`. The standard error of a ratio is that of its
             log. A mean that needs an empty cell of an interaction is NaN.
 
+        Notes
+        -----
+        An ordinal model's "linear" is its latent scale. With ``absorb=`` or ``strata()`` there is
+        no intercept, so only contrasts are defined. A loaded model does not need its training rows.
+
         Examples
         --------
         >>> import glmnet_bridge as gb

@@ -34,6 +34,30 @@ class Savable:
 
         A file already at `path` is replaced only once the new one is whole.
 
+        Notes
+        -----
+        Beside the estimates and the summary's figures, the file holds each factor's levels, and
+        each group's label, effect and size. Of a numeric predictor it holds the minimum, maximum
+        and standard deviation, any means, medians and knots, and the edges of each band with one
+        value in it. A time to an event adds the last follow-up time, and a Cox model every distinct
+        event time. Each decile of the predictions is placed midway between two of them.
+        Explanations add the mean of each term, the share of rows in each cell of an interaction,
+        and synthetic rows.
+
+        Your own variables are kept if the formula reads them: of an object, only the attributes
+        that it names. A Polars or PyArrow column comes back as a pandas Series.
+
+        Labels that are not a level of any term are left out, except in three cases. A Categorical
+        keeps all its categories if a term could depend on them, as ``g.cat.codes`` does. A
+        network's summary has a row for each label that a term such as ``g.isin(...)`` reads. A term
+        such as ``I((g == "a") * x)`` keeps the labels that at least five rows share. Clusters'
+        scores are left out too, but the covariance reveals those of a cluster that alone links
+        several levels.
+
+        A comparison drops its rows and predictions. A perceptron drops ``params_history``, since
+        its updates would reveal training rows. A formula that could not be loaded, such as one that
+        calls ``.apply``, is refused: move that part into a function of your own.
+
         Examples
         --------
         >>> import tempfile

@@ -71,6 +71,16 @@ def fit_images(
     -------
     ImageResults
 
+    Notes
+    -----
+    "lenet5" has 6 and then 16 filters of 5×5, each with ReLU and 2×2 pooling, and dense layers of
+    120 and 84. It needs images of at least 12×12. "lenet3" has 32, 64 and 64 padded filters of 3×3,
+    each with ReLU, pooling and batch normalisation, and a dense layer of 200. It needs at least
+    8×8.
+
+    Training is in single precision. A seed gives the same fit on one machine, with any number of
+    threads. A Categorical of labels always names classes.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

@@ -54,6 +54,19 @@ def pool(fits: Iterable[Results]) -> "PooledResults":
     fits : list of results
         Two or more GLMs, additive, mixed or survey models, with one formula and family.
 
+    Notes
+    -----
+    Estimates, effects and means are pooled as in R's mice, with ratios as logs. Several
+    coefficients are tested by the F test known as D1, or for a smooth D2. The coefficients of
+    smooths and the variances of random effects are not pooled. Predictions and exports are the
+    average of the fits'.
+
+    Validation scores that average on new rows. Without new rows, each fit is scored on its own
+    table, and the scores are pooled. The imputations have seen the responses, so this describes how
+    the model does on complete rows, and not on rows that must be imputed too. In `compare`, a model
+    whose variables have no missing values may be a single fit, if all the tables have the same
+    index.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

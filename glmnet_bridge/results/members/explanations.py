@@ -60,6 +60,23 @@ class ExplanationMembers(ResponseMembers):
             With several linear predictors, the columns are by predictor and then by variable. A
             variable that is itself named "base" has its name in backticks.
 
+        Notes
+        -----
+        A product of more than six variables is approximated, as is a function of several such as
+        ``I(a > b)``. A term must be defined when its variables are taken from different rows. So
+        ``np.log(price - loan)`` may be refused: compute it as a column. A row with no finite linear
+        predictor gets NaN, and separated rows are left out of the background.
+
+        A grouping such as ``school:class`` counts as one variable. Matched sets are explained in
+        log odds, up to a constant for each set. A Cox model is explained in the log of the relative
+        hazard, with no column for strata. A pooled fit averages its imputations' explanations. For
+        a product, explain its ``frequency`` and its ``severity``, which add up under the log link.
+
+        At a point on a path, an interaction's cells of under five rows are pooled in the
+        background. For a fit on Dask, interactions, groupings, offsets and networks are compared
+        with a sample of the training rows. A file from a release before 0.3 needs `background`, or
+        its training rows.
+
         Examples
         --------
         >>> import glmnet_bridge as gb

@@ -54,6 +54,18 @@ class ResponseMembers:
             `lower` and `upper`, in the response's own form: numbers, ordered classes, or counts of
             successes.
 
+        Notes
+        -----
+        For a Gaussian linear model the limits are those of R's ``predict.lm``. They are on the
+        scale of the formula's left side. A row with a frequency or a survey weight still gives one
+        response.
+
+        A network's intervals are calibrated on any rows that its training held out, or on the
+        training rows if there are many for each weight. That also corrects for skewness or heavy
+        tails that the family lacks. A point on a path widens all its intervals alike, by the
+        cross-validated deviance or else the number of coefficients. A pooled fit mixes the
+        distributions of its imputations.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -96,6 +108,14 @@ class ResponseMembers:
         random : {True, False, "average"}
             For a mixed model: keep what the fit knows of each group, set the random effects to
             zero, or draw new effects for every group.
+
+        Notes
+        -----
+        Draws always rely on the family, even a network's. Those of a point on a path are
+        independent from row to row. Repeated measures are simulated for new subjects, with the
+        fitted correlation. Under "ar1", lags are counted along the distinct visits of the training
+        rows. If the new rows have other visits, or the fit had more than 40, they are counted along
+        those of the new rows.
 
         Examples
         --------
