@@ -36,8 +36,9 @@ def label(level: object) -> str:
 
 def plain_level(level: Label) -> Label:
     """Return a whole float as the integer that equals it, which prints as 2 and not as 2.0."""
-    is_whole = isinstance(level, float) and level.is_integer() and abs(level) < 2**53
-    return int(level) if is_whole else level
+    if isinstance(level, float) and level.is_integer() and abs(level) < 2**53:
+        return int(level)
+    return level
 
 
 def in_order(levels: Iterable[Any]) -> tuple[Label, ...]:
