@@ -193,6 +193,30 @@ def fit(
     -------
     Results
 
+    Notes
+    -----
+    HC0 leaves each row's squared score as it is. HC1 multiplies it by n / (n - k), for n rows and k
+    coefficients. HC2 divides it by 1 - h, for a leverage h, and HC3 by the square of that. So a row
+    of leverage 1 makes those two NaN. A row with a frequency weight counts as that many rows.
+
+    With clusters, linear models give clubSandwich's numbers, and joint tests are its approximate
+    Hotelling's T² (HTZ). With weights, a link, random effects or absorbed effects that cross the
+    clusters, standard errors can differ from its own by a few percent. Degrees of freedom in the
+    hundreds are approximate. Absorbed effects cost none within clusters, and one each if they span
+    clusters. Random effects must lie within clusters, and the standard errors then hold even if
+    those effects are misspecified. With few clusters, a smooth's p-value combines several tests by
+    Simes's rule, so it is larger than its statistic suggests.
+
+    Whatever the solver, a GLM's standard errors come from the expected information at the estimate.
+    Those of ordinal, two-part and survival models come from the observed information. A negative
+    binomial's standard errors treat its θ as known.
+
+    IRLS and Newton's method halve a step until every mean is valid and the deviance falls. Where
+    IRLS converges slowly, it finishes with Newton's steps. On many rows both start from a fit to a
+    sample, so they report fewer iterations than the textbook's algorithm would. SGD runs all its
+    epochs, and its convergence is then checked on all the rows. Its default learning rate is one
+    that the curvature shows to be stable.
+
     Examples
     --------
     >>> import glmnet_bridge as gb

@@ -65,6 +65,9 @@ def get_num_threads() -> int:
 
     Notes
     -----
+    The limit on BLAS may come from ``threadpool_limits``, or a variable such as
+    ``OPENBLAS_NUM_THREADS``.
+
     While a fit runs, BLAS itself is held to one thread, usually for the whole process. On x86-64
     the fastest instruction set is chosen at import. To force one, set the environment variable
     ``GLMNET_BRIDGE_ISA`` to "baseline", "avx2" or "avx512".

@@ -215,6 +215,7 @@ def side_by_side(
 
     Notes
     -----
+    The result has ``as_text()``, ``as_html()`` and ``as_latex()``.
     statsmodels' ``summary_col`` accepts GLM results too.
 
     Examples

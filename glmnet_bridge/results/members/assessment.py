@@ -94,6 +94,34 @@ class AssessmentMembers(PredictionMembers):
             response adds `ks` and `psi`, the stability of the predictions since training. With
             `by`, the index begins with its values, and every response has `psi`.
 
+        Notes
+        -----
+        For several classes, the Brier score is a sum over them, and the other measures average each
+        class against the rest. With an exposure, the Gini index ranks rows by their rate and
+        weights them by exposure, so a flat rate scores 0. The AUC ranks the probabilities
+        themselves, so differences in exposure alone can raise it. An offset under the log or
+        cloglog link is taken as the log of the exposure. If that is ambiguous, the Gini index and
+        the calibration slope are NaN until the fit is given ``exposure=``.
+
+        `psi` compares the shares of rows in each decile of the training predictions, or of the
+        rates if there is an exposure. Chance alone gives about 9/n + 9/m, for n new rows and m
+        training rows. A model that was saved before release 0.3 needs its training rows for it.
+
+        A row of several trials is drawn whole, while frequency weights count as repeated rows. New
+        rows need any clusters' column to get intervals. Several clusterings are resampled in turn,
+        and so is their intersection. Surveys are resampled by Rao and Wu's method. Without `data`,
+        a mixed model's outermost groups are drawn, and the measures are for new groups. With
+        `data`, the groups that it has seen are drawn by rows, and unseen ones whole. A sample that
+        lacks a level or class is given a row or cluster that has it.
+
+        The median that ``missing="level"`` fills in is not learnt again. The bootstrap understates
+        a weak model's optimism, so the intervals of the slope, the AUC and the Gini index reach
+        further below the estimate than above it.
+
+        New rows that need an aliased coefficient are left out, and counted. Those that are
+        undetermined by separation, or beyond the link's range, are scored at the fitted
+        coefficients, since leaving them out would make the measures optimistic.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -172,6 +200,12 @@ class AssessmentMembers(PredictionMembers):
             be negative, also their `ratio`, with `conf_low` and `conf_high`, which take the
             expected total as given. For a response of classes, the index begins with the class.
 
+        Notes
+        -----
+        The intervals allow for overdispersion and the fit's clusters. For rare claims they are
+        exact Poisson intervals. Missing values get a row. For the model's own bands, pass the term,
+        as in ``"band(age, [25, 40])"``.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -218,6 +252,18 @@ class AssessmentMembers(PredictionMembers):
             predictor's rows count towards the nearest value listed. Random intercepts add
             `credibility`. Penalised fits and absorbed effects have no intervals.
 
+        Notes
+        -----
+        In `base`, a band is named by its label, or by a value in it. An interaction has rows named
+        ``a:b``, which multiply those of ``a`` and ``b`` and are 1 where either is at its base. A
+        random slope has such rows too, with no credibility. The credibility takes the other
+        parameters as known, while the interval does not.
+
+        If a fixed relativity's variable is in no term, its base is any level whose offset is zero.
+        In a model of a rate with its exposure as ``weights=``, an offset is a fixed relativity too.
+        Write the rate as ``I(cost / years)``, since a precomputed column is recognised as a rate
+        only if multiplying it by the weights gives whole numbers.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -243,6 +289,10 @@ class AssessmentMembers(PredictionMembers):
             A score of `points` means odds of `odds` to 1 against the modelled event.
         pdo : float
             The points that double those odds.
+
+        Notes
+        -----
+        Rounding moves a score by about half a point at most for each variable.
 
         Examples
         --------

@@ -126,6 +126,13 @@ class CoefficientMembers(FittedModel):
             average effects, as in its summary.
             A point on a path has only the `estimate`. For classes, the index begins with the class.
 
+        Notes
+        -----
+        For a response written as ``log(y)``, the ratios are of geometric means. Under the cloglog
+        link with an exposure or offset, they are labelled as ratios of -log(1 - risk). Those are
+        hazard ratios only if each period was fixed in advance. A time that ends at the event needs
+        Cox's model.
+
         Examples
         --------
         >>> import glmnet_bridge as gb

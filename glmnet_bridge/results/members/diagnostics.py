@@ -85,6 +85,11 @@ class DiagnosticMembers(CoefficientMembers):
         They use the fit's `scale`, and read a row of weight w as the mean of w observations. For
         the inverse Gaussian, R's statmod takes the dispersion from the deviance instead.
 
+        Notes
+        -----
+        Residuals about the estimates of random or absorbed effects would be too small in small
+        groups, which is why the effects are drawn.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -158,6 +163,12 @@ class DiagnosticMembers(CoefficientMembers):
     def overdispersion_test(self, *, data: TableLike | None = None) -> adequacy.Overdispersion:
         """Test whether counts vary more than the family allows. A loaded model needs its `data`.
 
+        Notes
+        -----
+        The result has Pearson's ratio and Dean's score test, for a Poisson or grouped binomial fit.
+        The ratio can be inflated by a few events at tiny exposures, while the score test looks most
+        at rows with large means.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -179,6 +190,12 @@ class DiagnosticMembers(CoefficientMembers):
 
     def get_influence(self, *, data: TableLike | None = None) -> Influence:
         """Return leverages, Cook's distances and the like. A loaded model needs its `data`.
+
+        Notes
+        -----
+        The result's ``summary_frame()`` has each row's `hat_diag`, `cooks_d`, `standard_resid`,
+        `student_resid` and `dffits`, and a ``dfb_`` column for each coefficient. They are those of
+        R's ``influence.measures``, and NaN for separated rows.
 
         Examples
         --------

@@ -189,6 +189,11 @@ class PredictionMembers(FittedModel, MarginalEffects):
             As for `predict`.
         which : {"mean", "linear"}
 
+        Notes
+        -----
+        The interval is made on the scale of the linear predictor, or for a class on that of its log
+        odds.
+
         Examples
         --------
         >>> import glmnet_bridge as gb

@@ -90,6 +90,13 @@ class TermMembers(CoefficientMembers):
             `df`, `statistic` and `pvalue` by term. The statistic is F where the dispersion is
             estimated, and otherwise chi-squared.
 
+        Notes
+        -----
+        A term counts only the columns that it adds, so aliased ones have no degrees of freedom.
+        With ``firth=True`` the tests are of the penalised likelihood. A negative binomial's θ is
+        held at its estimate. For type III tests, centre any numeric predictor in an interaction at
+        a value of interest.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -283,6 +290,12 @@ class TermMembers(CoefficientMembers):
             With `statistic`, `df` and `pvalue`. The statistic is F if the dispersion is estimated
             or the fit has robust standard errors, which the test then follows. Otherwise it is
             chi-squared.
+
+        Notes
+        -----
+        The test draws random hidden units, removes what the model's columns already explain, and
+        tests the leading principal components of the rest. Fewer components favour curvature in one
+        term, and more favour an interaction.
 
         Examples
         --------

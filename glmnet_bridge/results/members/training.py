@@ -48,6 +48,11 @@ class TrainingMembers(FittedModel):
 
         They are found by running the solver again, so a loaded model needs its training rows.
 
+        Notes
+        -----
+        A fit with smooths, random or absorbed effects, or ``correlation=`` has none, since its
+        coefficients are found in the inner loop of another optimisation.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
@@ -176,6 +181,10 @@ class TrainingMembers(FittedModel):
             Show a progress bar. By default a terminal or notebook gets one after two seconds.
         data : table, optional
             The training rows, for a network loaded from a file.
+
+        Notes
+        -----
+        The bootstrap allows one clustering variable, and no strata.
 
         Examples
         --------
