@@ -1,4 +1,4 @@
-"""Distributions of a mean and a dispersion, from which `dispersed.py` and `zeros.py` make families.
+"""Distributions of a mean and a dispersion, from which `dispersed.py` and `zeros/` make families.
 
 Each is made for some rows, from their linear predictor η, the log of any dispersion parameter, and
 any third parameter. Derivatives are in those, in that order. The counts here have μ = exp(η), and

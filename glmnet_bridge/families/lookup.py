@@ -17,7 +17,8 @@ from glmnet_bridge.families.foreign import (
     refuse_customised,
 )
 from glmnet_bridge.families.links import Link
-from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
+from glmnet_bridge.families.zeros.hurdle import Hurdle, RateHurdle
+from glmnet_bridge.families.zeros.inflated import ZeroInflated
 
 # To export a family from the package registers it.
 _KINDS: list[type[Family]] = [

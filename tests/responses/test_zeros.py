@@ -8,7 +8,8 @@ from response_cases import DATA, R, assert_agrees, slopes
 from scipy import stats
 
 import glmnet_bridge as gb
-from glmnet_bridge.families.zeros import Hurdle, RateHurdle, ZeroInflated
+from glmnet_bridge.families.zeros.hurdle import Hurdle, RateHurdle
+from glmnet_bridge.families.zeros.inflated import ZeroInflated
 
 R = R["zeros"]
 COUNTS = {"poisson": "poisson", "negbin": "negative_binomial"}

@@ -1,30 +1,14 @@
-"""Responses with more zeros than their distribution gives: a mixture, or a hurdle.
-
-Let f be the base distribution (`laws.py`), with l = log f(y) and score s in its own parameters, and
-let π be the logistic function of the second linear predictor.
-
-    zero-inflated (Lambert 1992)   P(0) = π + (1 - π) f(0)    P(y) = (1 - π) f(y)
-    hurdle (Mullahy 1986)          P(0) = 1 - π               P(y) = π f(y) / (1 - f(0))
-
-In the mixture, τ = P(structural zero | y) has the log odds logit(π) - l at y = 0, and is otherwise
-zero. The scores are (1 - τ) s and τ - π. The information is what it would be if the kind of each
-zero were known, less τ (1 - τ) vvᵀ with v = (s, -1) (Louis 1982).
-
-In the hurdle, truncation adds -log(1 - f(0)) to l. With s₀ and C₀ the score and curvature of a zero
-and r = f(0) / (1 - f(0)), that adds r s₀ to the score and r C₀ - r s₀s₀ᵀ / (1 - f(0)) to the
-curvature.
-"""
+"""What mixtures and hurdles share: a base distribution, and a linear predictor for its zeros."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from itertools import combinations_with_replacement
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from glmnet_bridge._typing import Array, Floats, Indices, Mask
-from glmnet_bridge.errors import DataError, listed
+from glmnet_bridge.errors import listed
 from glmnet_bridge.families.algebra import Algebra, Expression
 from glmnet_bridge.families.base import Family, Totals
 from glmnet_bridge.families.distributions import RowDistribution, WithZeros
@@ -32,7 +16,6 @@ from glmnet_bridge.families.laws import (
     DISPERSION,
     CountLaw,
     Derivatives,
-    Entries,
     Law,
     NegativeBinomialLaw,
     weighted_terms,
@@ -43,12 +26,10 @@ from glmnet_bridge.families.wording import Explained, Section
 from glmnet_bridge.likelihoods.base import Curvature, RowTerms
 from glmnet_bridge.likelihoods.curvature import RowCurvature
 
-_LOGIT = Link("logit")
-_LEAST_LOG_MEAN = -300.0
+LEAST_LOG_MEAN = -300.0
 # An exported mean adds these, so that it never divides by zero.
-_LEAST_MEAN = 1e-100
+LEAST_MEAN = 1e-100
 _LEAST_THETA = 1e-40
-_STAND_IN = 0.5
 _PLACES = (0, 2)  # of a law's two parameters among the linear predictors
 _NO_INFLATION = (
     "the inflation goes to zero, since the {} predicts enough zeros. The count part is that of the "
@@ -151,8 +132,8 @@ class TwoPart(PartedFamily):
     def _count_expression(self, algebra: Algebra) -> Expression:
         """Write out the base's mean count, kept above zero."""
         # Without the bound, ONNX Runtime gives NaN for this sum when η is far below zero.
-        eta = algebra.at_least(algebra.predictors[0], _LEAST_LOG_MEAN)
-        return algebra.inverse_link("log", eta) + _LEAST_MEAN
+        eta = algebra.at_least(algebra.predictors[0], LEAST_LOG_MEAN)
+        return algebra.inverse_link("log", eta) + LEAST_MEAN
 
     def _positive_expression(self, algebra: Algebra, mean: Expression) -> Expression:
         """Write out the base's probability of a positive count, at some mean."""
@@ -348,270 +329,3 @@ class TwoPart(PartedFamily):
             terms = self._derivatives(np.asarray(y, np.float64), law, odds, kind)
             # The linear predictors put the log odds before any shape, and the derivatives after it.
             return weighted_terms(terms, weights, [*_PLACES[: law.n_parameters], 1])
-
-
-class ZeroInflated(TwoPart):
-    """Each row is a structural zero, or else a count, which may be zero too."""
-
-    name = "zero-inflated"
-    zero_part_argument = "zero"
-    _first_part = "Counts, of rows that are not structural zeros"
-
-    def mean_expression(self, algebra: Algebra) -> Expression:
-        return self._main_expression(algebra) * self.part_expression(algebra, "mean-main")
-
-    def _main_expression(self, algebra: Algebra) -> Expression:
-        return algebra.inverse_link("logit", -algebra.predictors[1])
-
-    def _nonzero_expression(self, algebra: Algebra) -> Expression:
-        by_law = self._positive_expression(algebra, self._count_expression(algebra))
-        return self._main_expression(algebra) * by_law
-
-    def limit_sides(self, y: Array) -> Floats:
-        return -1.0 * (y == 0)
-
-    def _second_part(self, odds: str) -> str:
-        return f"{odds} of a structural zero"
-
-    def _multiplier(self, law: Law, odds: Floats) -> Floats:
-        return _LOGIT.inverse(-odds)
-
-    def _chance_of_main(self, law: Law, odds: Floats) -> Floats:
-        return self._multiplier(law, odds)
-
-    def _first_odds(self, zeros: float, by_chance: float) -> float:
-        return float(_LOGIT(np.clip((zeros - by_chance) / (1 - by_chance), 0.1, 0.99)))
-
-    def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
-        base = law.observed(y, kind == Curvature.OBSERVED)
-        prior = _LOGIT.inverse(odds)  # π
-        prior_variance = _LOGIT.inverse_derivative(odds)
-        posterior_odds = np.where(y == 0, odds - base.value, -np.inf)
-        posterior = _LOGIT.inverse(posterior_odds)  # τ
-        of_count = _LOGIT.inverse(-posterior_odds)  # 1 - τ, with its own digits
-        # Two forms of log(exp(odds) + f), each from the greater term.
-        value = _LOGIT.log_complement(odds) + np.where(
-            posterior_odds > 0,
-            odds - _LOGIT.log_mean(posterior_odds),
-            base.value - _LOGIT.log_complement(posterior_odds),
-        )
-        score = [*(of_count * slope for slope in base.score), posterior - prior]
-        entries: Entries = {}
-        if kind == Curvature.OBSERVED:
-            missing = posterior * of_count
-            entries = _less_missing(base.curvature, of_count, prior_variance, base.score, missing)
-        elif kind == Curvature.EXPECTED:
-            zero = law.at_zero(False)
-            missing = prior * _LOGIT.inverse(zero.value - odds)  # P(0) τ (1 - τ)
-            of_count = _LOGIT.inverse(-odds)
-            entries = _less_missing(law.expected(), of_count, prior_variance, zero.score, missing)
-        return Derivatives(value, score, entries)
-
-
-def _less_missing(
-    base: Entries, of_count: Floats, prior_variance: Floats, score: list[Floats], missing: Floats
-) -> Entries:
-    """Return the information if the kinds of zero were known, less `missing` times vvᵀ."""
-    last = len(score)
-    lost = [missing * slope for slope in score]
-    entries = {(j, k): of_count * entry - lost[j] * score[k] for (j, k), entry in base.items()}
-    entries |= {(j, last): lost[j] for j in range(last)}
-    entries[last, last] = prior_variance - missing
-    return entries
-
-
-class Hurdle(TwoPart):
-    """Each row is zero, or else is drawn from the distribution without its zeros."""
-
-    name = "hurdle"
-    zero_part_argument = "hurdle"
-    _first_part = "Positive responses"
-    _takes_amounts: ClassVar[bool] = True
-
-    def mean(self, eta: Floats) -> Floats:
-        """Return the mean of the response, zeros and all."""
-        return super().mean(self._above_underflow(eta))
-
-    def mean_of_part(self, eta: Floats, which: str) -> Floats:
-        return super().mean_of_part(self._above_underflow(eta), which)
-
-    def row_terms(
-        self, y: Array, eta: Floats, weights: Floats | None, kind: int = Curvature.EXPECTED
-    ) -> RowTerms[RowCurvature]:
-        # A count of 1 is then certain, and its terms would only lose their digits further down.
-        eta = np.where((y == 1)[:, None], self._above_underflow(eta), eta)
-        return super().row_terms(y, eta, weights, kind)
-
-    def _above_underflow(self, eta: Floats) -> Floats:
-        """A truncated count's mean tends to 1, but is 0 / 0 if the law's underflows."""
-        if not self.models_counts:
-            return eta
-        return np.column_stack([np.maximum(eta[:, 0], _LEAST_LOG_MEAN), eta[:, 1:]])
-
-    def _chance_of_main(self, law: Law, odds: Floats) -> Floats:
-        return self._crossing_chance(law, odds)
-
-    def mean_expression(self, algebra: Algebra) -> Expression:
-        return self._main_expression(algebra) * self.part_expression(algebra, "mean-nonzero")
-
-    def _nonzero_expression(self, algebra: Algebra) -> Expression:
-        return self._main_expression(algebra)
-
-    @property
-    def has_divergence_at_dispersion(self) -> bool:
-        return self.dispersion_predictor is not None and not self.models_counts
-
-    def kl_by_row(self, y: Array, eta: Floats, weights: Floats) -> Floats:
-        """The saturated model is certain whether a row is positive, and then has the mean y."""
-        if not self.has_divergence_at_dispersion:
-            return super().kl_by_row(y, eta, weights)
-        crossed = y > 0
-        of_crossing = -_LOGIT.log_mean(np.where(crossed, eta[:, 1], -eta[:, 1]))
-        with np.errstate(all="ignore"):  # as at the limit of a coefficient that drifts
-            of_amounts = self._law(eta).kl(np.where(crossed, y, _STAND_IN))
-        return weights * (of_crossing + np.where(crossed, of_amounts, 0.0))
-
-    def with_shared_offset(self, offset_name: str) -> Family:
-        """Make the chance of crossing the hurdle grow with the exposure."""
-        if not self.models_counts:
-            raise DataError(
-                f"With a hurdle on amounts, {offset_name} does not say whether the exposure "
-                "raises the chance of an amount, its size or both. Make the log of the exposure a "
-                "term of both formulas instead, or pass family='tweedie' without hurdle=."
-            )
-        return RateHurdle(self.link, **self.constructor_arguments())
-
-    def _main_expression(self, algebra: Algebra) -> Expression:
-        return algebra.inverse_link("logit", algebra.predictors[1])
-
-    def limit_sides(self, y: Array) -> Floats:
-        """A count of 1 is the least past the hurdle, and a zero says nothing of the counts."""
-        return np.where(y == 0, np.nan, -1.0 * ((y == 1) & self.models_counts))
-
-    def _second_part(self, odds: str) -> str:
-        return f"{odds} of a positive response"
-
-    def _multiplier(self, law: Law, odds: Floats) -> Floats:
-        return self._crossing_chance(law, odds) / -np.expm1(law.at_zero(False).value)
-
-    def _first_odds(self, zeros: float, by_chance: float) -> float:
-        return float(_LOGIT(np.clip(1 - zeros, 1e-6, 1 - 1e-6)))
-
-    def _crossing_chance(self, law: Law, odds: Floats) -> Floats:
-        """Return the probability of a positive response."""
-        return _LOGIT.inverse(odds)
-
-    def _crossing(self, crossed: Mask, law: Law, odds: Floats, kind: int) -> Derivatives:
-        """Return the terms of whether each response is positive, laid out as `_derivatives`."""
-        value = _LOGIT.log_mean(np.where(crossed, odds, -odds))
-        score = [*np.zeros((law.n_parameters, len(odds))), crossed - _LOGIT.inverse(odds)]
-        return Derivatives(
-            value, score, {(law.n_parameters, law.n_parameters): _LOGIT.inverse_derivative(odds)}
-        )
-
-    def _derivatives(self, y: Floats, law: Law, odds: Floats, kind: int) -> Derivatives:
-        is_observed = kind == Curvature.OBSERVED
-        crossed = y > 0
-        # An amount has no density at zero, so any value that it allows stands in for those rows.
-        base = law.observed(y if law.is_count else np.where(crossed, y, _STAND_IN), is_observed)
-        zero = law.at_zero(is_observed)
-        crossing = self._crossing(crossed, law, odds, kind)
-        kept = -np.expm1(zero.value)  # 1 - f(0)
-        odds_of_zero = np.exp(zero.value) / kept  # r
-        added_score = [odds_of_zero * slope for slope in zero.score]
-
-        def if_crossed(values: Floats) -> Floats:
-            return np.where(crossed, values, 0.0)
-
-        value = crossing.value + if_crossed(base.value - np.log(kept))
-        score = list(crossing.score)
-        for j in range(law.n_parameters):
-            score[j] = score[j] + if_crossed(base.score[j] + added_score[j])
-        if not kind:
-            return Derivatives(value, score, {})
-
-        pairs = combinations_with_replacement(range(law.n_parameters + 1), 2)
-        entries = dict.fromkeys(pairs, np.zeros(len(y))) | crossing.curvature
-        chance = self._crossing_chance(law, odds)
-        for (j, k), entry in (base.curvature if is_observed else law.expected()).items():
-            lost = added_score[j] * zero.score[k] / kept
-            if is_observed:
-                truncated = if_crossed(entry + odds_of_zero * zero.curvature[j, k] - lost)
-            else:
-                truncated = chance * (entry / kept - lost)
-            entries[j, k] = entries[j, k] + truncated
-        return Derivatives(value, score, entries)
-
-
-class RateHurdle(Hurdle):
-    """A hurdle for counts over an exposure t, which the first event to occur crosses.
-
-    With f(0; m) the base's probability of a zero at the mean m,
-
-        P(y > 0) = 1 - f(0; t exp(z'g)).
-
-    So the second linear predictor is a log rate, and not a log odds. For the Poisson this is a
-    complementary log-log regression with log t as its offset. Where both parts have the same rate,
-    the model is the base itself, at every exposure.
-    """
-
-    _takes_amounts = False
-
-    @property
-    def ratio_name(self) -> str:
-        return "Rate ratio"
-
-    def _second_part(self, odds: str) -> str:
-        return "Log rate of a first event, per unit of exposure"
-
-    def _main_expression(self, algebra: Algebra) -> Expression:
-        rate = algebra.inverse_link("log", algebra.predictors[1]) + _LEAST_MEAN
-        return self._positive_expression(algebra, rate)
-
-    def _first_odds(self, zeros: float, by_chance: float) -> float:
-        return math.log(-math.log(np.clip(zeros, 1e-6, 1 - 1e-6)))
-
-    def _crossing_chance(self, law: Law, odds: Floats) -> Floats:
-        return -np.expm1(law.at(odds).at_zero(False).value)
-
-    def _crossing(self, crossed: Mask, law: Law, odds: Floats, kind: int) -> Derivatives:
-        """With l = log f(0), a zero has the log-likelihood l, and any other log(1 - exp(l))."""
-        zero = law.at(odds).at_zero(kind == Curvature.OBSERVED)
-        chance = -np.expm1(zero.value)
-        odds_of_zero = np.exp(zero.value) / chance
-        value = np.where(crossed, np.log(chance), zero.value)
-        slope = np.where(crossed, -odds_of_zero, 1.0)  # of the log-likelihood in l
-
-        # The law's mean is here the hurdle's, which comes last. Any shape is shared.
-        places = [law.n_parameters, 1][: law.n_parameters]
-        score = [np.zeros(len(odds))] * (law.n_parameters + 1)
-        for place, of_zero in zip(places, zero.score, strict=True):
-            score[place] = slope * of_zero
-
-        entries = {}
-        for j, k in combinations_with_replacement(range(law.n_parameters), 2):
-            information = odds_of_zero * zero.score[j] * zero.score[k]
-            if kind == Curvature.OBSERVED:
-                information = np.where(crossed, information / chance, 0.0)
-                information += slope * zero.curvature[j, k]
-            entries[min(places[j], places[k]), max(places[j], places[k])] = information
-        return Derivatives(value, score, entries)
-
-
-def with_zeros(family: Family, predictors: Collection[str]) -> Family:
-    """Return what a family becomes when further linear `predictors` have these names."""
-    kinds = [kind for kind in (ZeroInflated, Hurdle) if kind.zero_part_argument in predictors]
-    if len(kinds) > 1:
-        raise ValueError("Give zero= for a mixture or hurdle= for two separate parts, not both.")
-    if not kinds:
-        if isinstance(family, TwoPart):
-            raise ValueError(f"Pass family={family.base!r} with {family.zero_part_argument}=.")
-        return family
-    kind = kinds[0]
-    # A fit's own family may come back, for other rows whose exposure differs.
-    base = family.base if isinstance(family, kind) else family.name
-    theta = family.constructor_arguments().get("theta")
-    if theta == math.inf:
-        return kind(family.link, base="poisson")
-    has_formula = family.dispersion_predictor is not None
-    return kind(family.link, base=base, theta=theta, has_dispersion_formula=has_formula)
