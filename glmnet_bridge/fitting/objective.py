@@ -101,7 +101,12 @@ class Restricted:
         return params
 
     def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
-        evaluation = self.whole.evaluate(self.filled(params), curvature)
+        return self.restrict(self.whole.evaluate(self.filled(params), curvature), curvature)
+
+    def restrict(
+        self, evaluation: Evaluation, curvature: Curvature = Curvature.EXPECTED
+    ) -> Evaluation:
+        """Return the free parameters' share of an evaluation of the whole."""
         information = evaluation.matrix.among(self.free) if curvature else None
         return Evaluation(evaluation.deviance, evaluation.score[self.free], information)
 

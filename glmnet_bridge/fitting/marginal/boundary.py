@@ -12,6 +12,7 @@ Just above zero, the error of log σ and Wald's limit have no bound. So σᵤ is
 import math
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +21,20 @@ from glmnet_bridge.fitting.effects import Placement
 from glmnet_bridge.fitting.estimate import VAGUE_LOG_ERROR, ZeroVariances
 from glmnet_bridge.fitting.marginal.laplace import Laplace
 from glmnet_bridge.fitting.marginal.uncertainty import Reported, joint_covariance
+from glmnet_bridge.fitting.objective import Restricted
 from glmnet_bridge.likelihoods.base import Curvature
+from glmnet_bridge.linalg.information import Information
+from glmnet_bridge.solvers.control import Control
+from glmnet_bridge.solvers.line_search import Step
+from glmnet_bridge.solvers.newton import Newton
+from glmnet_bridge.solvers.objective import Evaluation
 
 _Z = 1.959964
 _WIDENING = math.log(3)  # each step of the search for a bracket, in log θ
 _MOST_WIDENINGS = 12
 _TOL = 0.01  # in log θ
-_MOST_PROFILE_STEPS = 4
 _NEGLIGIBLE = 0.05  # a decrease in L, which would move σᵤ by under 1%
+_PROFILE = Control(tol=math.sqrt(_NEGLIGIBLE), maxiter=4)
 
 
 def zero_variances(
@@ -98,18 +105,30 @@ def _profile(laplace: Laplace, params: Floats, is_free: Mask) -> float:
     """Return nearly the least L over the free parameters, by Newton's steps from `params`."""
     if not is_free.any():
         return laplace.look_at(params).deviance
-    here = replace(laplace).evaluate(params, Curvature.EXPECTED)
-    if math.isinf(here.deviance):
+    first = replace(laplace).evaluate(params, Curvature.EXPECTED)
+    if math.isinf(first.deviance):
         return math.inf
-    factor = here.matrix.among(is_free).least_damped()
-    for _ in range(_MOST_PROFILE_STEPS if factor.positive else 0):
-        step = factor.solve(here.score[is_free])
-        if step @ here.score[is_free] < _NEGLIGIBLE:
-            break
-        params = params.copy()
-        params[is_free] += step
-        there = laplace.look_at(params)
-        if not there.deviance < here.deviance:
-            break
-        here = there
-    return here.deviance
+    objective = Restricted(_FixedInformation(laplace, first.matrix), params, is_free)
+    at_start = objective.restrict(first)
+    method = _WholeSteps(objective, params[is_free], _PROFILE, at_start, reuse=False)
+    return method.descend().evaluation.deviance
+
+
+class _WholeSteps(Newton):
+    """Newton's method, which stops at the first whole step that fails."""
+
+    def take(self, step: Step) -> bool:
+        return super().take(step._replace(trials=1))
+
+
+class _FixedInformation(NamedTuple):
+    """L with the information of one point, which spares each step the cost of another."""
+
+    laplace: Laplace
+    information: Information
+
+    def evaluate(self, params: Floats, curvature: Curvature) -> Evaluation:
+        return replace(self.laplace.look_at(params), information=self.information)
+
+    def dispersion(self, deviance: float) -> float:
+        return 1.0

@@ -294,10 +294,7 @@ def descend(
             progress
         )
     restricted = Restricted(laplace, start, is_free)
-    information = at_start.matrix.among(is_free)
-    here = Point(
-        start[is_free], Evaluation(at_start.deviance, at_start.score[is_free], information)
-    )
+    here = Point(start[is_free], restricted.restrict(at_start))
     solution = LaplaceDescent(laplace, restricted, here, tol, limit).descend(progress)
     params = restricted.filled(solution.params)
     return replace(solution, params=params, evaluation=laplace.evaluate(params, Curvature.EXPECTED))
