@@ -51,11 +51,12 @@ def race(n_rows=1_000_000):
         rows[["t", "e", *NAMES]].to_numpy(float).T.tofile(path)
         script = Path(__file__).with_suffix(".R")
         printed = subprocess.check_output(["Rscript", script, path, str(n_rows)])
-    their_seconds, their_slope = map(float, printed.split())
+    their_seconds, bare_seconds, their_slope = map(float, printed.split())
     print(f"{n_rows:,} rows, {len(NAMES)} columns, Efron's ties")
     print(f"  ours: {seconds:.3f} s, {megabytes:.0f} MB, x0 {table.loc['x0', 'estimate']:.6f}")
     ratio = their_seconds / seconds
     print(f"  coxph: {their_seconds:.2f} s, x0 {their_slope:.6f}, {ratio:.1f} times ours")
+    print(f"  coxph.fit, on a ready matrix: {bare_seconds:.2f} s")
 
 
 def growth(sizes=(250_000, 1_000_000)):

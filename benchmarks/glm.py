@@ -3,7 +3,7 @@
 python -m benchmarks.glm [dense factors small variants ...] [--peers glum ...]
 
 Our time runs from the frame and formula to the standard errors. glum and scikit-learn compute no
-standard errors, and run at their default tolerances.
+standard errors, and run at their default tolerances. Each gets the faster of one thread or all.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import glmnet_bridge as gb
 from benchmarks import workloads
-from benchmarks.measure import Measured, machine, measure
+from benchmarks.measure import Measured, machine, measure, measure_peer
 from benchmarks.variants import CASES, Case
 
 Means = Callable[[pd.DataFrame], np.ndarray]
@@ -93,7 +93,7 @@ def race(name: str, peers: list[str]) -> None:
     report(name, "glmnet_bridge", mine, mine, rows)
     for peer in RIVALS.get(name, ["glum"]):
         if peer in peers:
-            report(name, peer, measure(lambda fit=PEERS[peer]: fit(case), repeats=3), mine, rows)
+            report(name, peer, measure_peer(lambda fit=PEERS[peer]: fit(case)), mine, rows)
 
 
 def race_small() -> None:
@@ -111,7 +111,9 @@ def race_small() -> None:
 
     mine = measure(lambda: fit_all(lambda case: gb.fit(case.formula, case.data)), repeats=15)
     report("small x 100", "glmnet_bridge", mine, mine, cases[0].data)
-    report("small x 100", "statsmodels", measure(lambda: fit_all(theirs)), mine, cases[0].data)
+    report(
+        "small x 100", "statsmodels", measure_peer(lambda: fit_all(theirs), 5), mine, cases[0].data
+    )
 
 
 def main() -> None:

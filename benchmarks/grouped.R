@@ -1,9 +1,10 @@
-# Times fixest on the rows that grouped.py has written to a folder.
+# Times fixest on the rows that grouped.py has written to a folder, on the faster of one thread or two.
 rows <- read.csv(file.path(commandArgs(TRUE)[1], "rows.csv"))
-seconds <- numeric(3)
-for (run in seq_along(seconds)) {
-  seconds[run] <- system.time(
-    fit <- fixest::fepois(y ~ x0 + x1 + x2 + x3 + x4 | a + b, rows, vcov = "iid", nthreads = 2, notes = FALSE)
+formula <- y ~ x0 + x1 + x2 + x3 + x4 | a + b
+seconds <- matrix(0, 3, 2)
+for (threads in 1:2) for (run in 1:3) {
+  seconds[run, threads] <- system.time(
+    fit <- fixest::fepois(formula, rows, vcov = "iid", nthreads = threads, notes = FALSE)
   )[["elapsed"]]
 }
-cat(median(seconds), coef(fit)[["x0"]])
+cat(min(apply(seconds, 2, median)), coef(fit)[["x0"]])

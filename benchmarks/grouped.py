@@ -15,7 +15,7 @@ import pandas as pd
 import glmnet_bridge as gb
 from benchmarks import workloads
 from benchmarks.error_rates import RESPONSES, row
-from benchmarks.measure import machine, measure
+from benchmarks.measure import machine, measure, measure_peer
 
 
 def ours(formula, data, repeats=5, **options):
@@ -43,7 +43,7 @@ def mixed():
         model.fit(y=data["y"], X=columns)
         return model.get_coef(std_err=True)
 
-    own, (seconds, _, coefs) = ours(formula, data), measure(peer, 3, 30)
+    own, (seconds, _, coefs) = ours(formula, data), measure_peer(peer)
     theirs("GPBoost", seconds, coefs.iloc[0, 1], own)
 
 
@@ -60,7 +60,9 @@ def absorbed():
         data.to_csv(Path(folder) / "rows.csv", index=False)
         printed = subprocess.check_output(["Rscript", Path(__file__).with_suffix(".R"), folder])
     theirs("fixest", *map(float, printed.split()), own)
-    seconds, _, found = measure(lambda: pyfixest.fepois(f"{formula} | a + b", data, vcov="iid"), 3)
+    seconds, _, found = measure_peer(
+        lambda: pyfixest.fepois(f"{formula} | a + b", data, vcov="iid")
+    )
     theirs("pyfixest", seconds, found.coef()["x0"], own)
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 import glmnet_bridge as gb
 from glmnet_bridge._core import native
 
@@ -36,6 +38,14 @@ def measure(call: Callable[[], Any], repeats: int = 5, patience: float = 8.0) ->
         times.append(time.perf_counter() - start)
         peak = megabytes("VmHWM") - before if peak is None else peak
     return Measured(sorted(times)[(len(times) - 1) // 2], peak, answer)
+
+
+def measure_peer(call: Callable[[], Any], repeats: int = 3, patience: float = 8.0) -> Measured:
+    """Measure another library with all its threads and with one, and keep the faster."""
+    with_all = measure(call, repeats, patience)
+    with threadpool_limits(1):
+        with_one = measure(call, repeats, patience)
+    return min(with_all, with_one, key=lambda measured: measured.seconds)
 
 
 def machine() -> str:

@@ -14,7 +14,12 @@ if (length(task$levels)) {  # glmnet is fastest with factors as sparse indicator
 }
 invisible(glmnet(x[1:100, ], y[1:100], family = task$family, nlambda = 3))  # loads its code
 
-seconds <- numeric(task$repeats)
-for (k in seq_along(seconds))
-  seconds[k] <- system.time(fit <- glmnet(x, y, family = task$family, alpha = task$l1_ratio))[["elapsed"]]
-writeBin(c(min(seconds), length(fit$lambda), fit$lambda, as.matrix(coef(fit))), "glmnet.bin")
+# A logistic path has two settings. The answers kept are those of the default, which comes last.
+settings <- if (task$family == "binomial") c("modified.Newton", "Newton") else "Newton"
+seconds <- c()
+for (setting in rep(settings, task$repeats))
+  seconds <- c(seconds, system.time(
+    fit <- glmnet(x, y, family = task$family, alpha = task$l1_ratio, type.logistic = setting)
+  )[["elapsed"]])
+at_default <- min(seconds[rep(settings, task$repeats) == "Newton"])
+writeBin(c(at_default, min(seconds), length(fit$lambda), fit$lambda, as.matrix(coef(fit))), "glmnet.bin")

@@ -54,8 +54,8 @@ class Inputs(NamedTuple):
         return cls(data["y"].to_numpy(float), dense, codes, [len(f.categories) for f in factors])
 
 
-def run_glmnet(inputs: Inputs, case: Case, repeats: int) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return glmnet's best time, its lambdas and its coefficients, all at its defaults."""
+def run_glmnet(inputs: Inputs, case: Case, repeats: int) -> tuple[np.ndarray, ...]:
+    """Return glmnet's times by default and at its faster setting, its lambdas and coefficients."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         inputs.y.tofile(folder / "y.bin")
@@ -66,8 +66,8 @@ def run_glmnet(inputs: Inputs, case: Case, repeats: int) -> tuple[float, np.ndar
         (folder / "task.json").write_text(json.dumps(task))
         subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), folder], check=True)
         answer = np.fromfile(folder / "glmnet.bin")
-    count = int(answer[1])
-    return answer[0], answer[2 : 2 + count], answer[2 + count :].reshape(count, -1)
+    count = int(answer[2])
+    return answer[:2], answer[3 : 3 + count], answer[3 + count :].reshape(count, -1)
 
 
 def kkt_gap(inputs: Inputs, case: Case, lambdas: np.ndarray, coefs: np.ndarray) -> float:
@@ -95,7 +95,7 @@ def kkt_gap(inputs: Inputs, case: Case, lambdas: np.ndarray, coefs: np.ndarray) 
 def measure(case: Case, repeats: int) -> dict[str, Any]:
     formula, data = case.workload()
     inputs = Inputs.of(data)
-    theirs, lambdas, their_coefs = run_glmnet(inputs, case, repeats)
+    (at_default, theirs), lambdas, their_coefs = run_glmnet(inputs, case, repeats)
     arguments = {"family": case.family, "l1_ratio": case.l1_ratio, "lambdas": lambdas}
     seconds = []
     for turn in range(repeats):
@@ -108,7 +108,8 @@ def measure(case: Case, repeats: int) -> dict[str, Any]:
         seconds.append(time.perf_counter() - start)
     return {
         "lambdas": len(lambdas),
-        "glmnet s": f"{theirs:.2f}",
+        "glmnet s": f"{at_default:.2f}",
+        "at its faster setting": f"{theirs:.2f}",
         "ours s": f"{min(seconds):.2f}",
         "speed-up": f"{theirs / min(seconds):.1f}",
         "glmnet gap": f"{kkt_gap(inputs, case, lambdas, their_coefs):.0e}",
