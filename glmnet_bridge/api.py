@@ -92,7 +92,7 @@ def fit(
         weights, for which that is false, get robust standard errors by default. An array is read by
         position, and a Series by index.
     freq_weights : column name, array or Series, optional
-        Each row stands for this many rows.
+        Each row stands for this many rows. With matched sets, it counts copies of a whole set.
     offset, exposure : column name, array or Series, optional
         Added to the linear predictor, `exposure` as its log.
     event : optional
@@ -108,6 +108,7 @@ def fit(
     absorb : str or list of str, optional
         Groupings whose fixed effects are fitted but not tabulated, such as ``["firm", "year"]`` or
         ``"firm:year"``.
+        In a multinomial, a predictor that separates the classes then prevents convergence.
     zero : str, optional
         Terms such as ``"~ x"`` for the log odds of a structural zero, beside a Poisson or negative
         binomial count. Their coefficients are named as in ``zero:x``.
@@ -129,6 +130,8 @@ def fit(
         The HC types are sandwich covariances, which hold even if the variance function is wrong.
         With `cluster`, "CR3" is the jackknife, and "HC0" and "HC1" give R's ``vcovCL``. The
         default is "nonrobust", except for clusters, sampling weights and counts that are not whole.
+        It is also robust where the residuals show that `weights` are not precisions, and for a
+        Poisson response too overdispersed to be a count, outside small tables and mixed models.
     cluster : column name, array or Series, optional
         Labels of groups whose rows may be correlated. It selects CR2 standard errors, with
         Satterthwaite's degrees of freedom, as R's clubSandwich. A list of columns' names, such as
@@ -149,7 +152,7 @@ def fit(
         population correction, and without `survey_weights` the weights too.
     subset : column name, array or Series, optional
         True for the rows to use. A survey keeps its whole design, which the standard errors of
-        a subgroup need.
+        a subgroup need. It is never applied to rows that are passed later as ``data=``.
     firth : bool, default False
         Reduce bias by Firth's method, whose estimates are finite under separation.
     reml : bool, optional
@@ -161,7 +164,9 @@ def fit(
     bias_correction : bool, optional
         With `absorb`: correct the bias that many effects give a binary, ordinal or multinomial
         model's coefficients, and a theta, shape or dispersion. That is the default. False gives the
-        fit with dummy variables.
+        fit with dummy variables. Smoothness and the variances of random effects are not corrected.
+        Predictions and residuals use the corrected coefficients. Average effects use the
+        uncorrected fit, whose bias cancels there against the noise in the groups' effects.
     hidden : int, tuple of int or "auto", optional
         The units in each hidden layer of a network. None, 0 or () is the GLM. "auto" is an ensemble
         of networks with nothing to tune, and predicts best.

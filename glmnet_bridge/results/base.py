@@ -64,7 +64,10 @@ class FormulaResults(Exportable, ABC):
 
     @property
     def n_dropped(self) -> int:
-        """The number of rows left out, for a missing value or for having no weight."""
+        """The number of rows left out, for a missing value or for having no weight.
+
+        Rows of zero weight have no fitted values or residuals, whereas R's ``glm`` keeps theirs.
+        """
         return self._counts.n_missing + self._counts.n_zero_weight
 
     @property

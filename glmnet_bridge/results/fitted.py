@@ -360,6 +360,9 @@ class FittedModel(FormulaResults):
         fits by `llf` or `aic`. With ``correlation=`` it is that of independent rows at the fitted
         means. Where `kl_divergence` is undefined, as in two-part models of counts, it is minus
         twice the log-likelihood.
+
+        Where there are ``dispersion:`` coefficients, the deviance that a path, a training history
+        or `validate` reports is minus twice the log-likelihood.
         """
         if self.family.has_divergence_at_dispersion:
             return 2 * self._goodness.kl

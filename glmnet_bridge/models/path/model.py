@@ -114,7 +114,8 @@ def fit_path(
         intercept in the order of `params`. 0 leaves one unpenalised, and infinity leaves it out.
         The factors are rescaled to a mean of 1.
     lower_limits, upper_limits : number, dict or list, optional
-        Bounds on coefficients, on their original scale. They must allow zero.
+        Bounds on coefficients, on their original scale. They must allow zero. Like
+        ``standardize=False``, they depend on the coding, so are refused with `by_term`.
     standardize : bool, default True
         If False, penalise the coefficients in the columns' own units.
     folds : int, column name, array or Series, optional

@@ -53,6 +53,10 @@ class TermMembers(CoefficientMembers):
         for each smoothing parameter, and that of a cyclic smooth is the ordinary one, which is
         conservative.
 
+        With ``cluster=`` or a survey, the test allows for the design, though the smoothness is
+        chosen as if the rows were independent. Robust standard errors allow for smoothing bias, as
+        the model-based ones do. A smooth is never listed in `aliased` or `separated`.
+
         Examples
         --------
         >>> import glmnet_bridge as gb
