@@ -10,11 +10,12 @@ and returns the findings. Those are merged here.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import repeat
 from typing import NamedTuple
 
 from glmnet_bridge._typing import Label
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError, listed, warn
-from glmnet_bridge.formula.data.columns import CATEGORICAL, CODED, DECLARED, Column
+from glmnet_bridge.formula.data.columns import CATEGORICAL, CODED, DECLARED, Column, read_column
 from glmnet_bridge.formula.data.levels import (
     MISSING,
     common_order,
@@ -24,7 +25,7 @@ from glmnet_bridge.formula.data.levels import (
 )
 from glmnet_bridge.formula.data.rows import Gather, Rows
 from glmnet_bridge.formula.data.times import UnknownMeaningError
-from glmnet_bridge.formula.data.wide import outside_runs
+from glmnet_bridge.formula.data.wide import outside_runs, runs_of
 from glmnet_bridge.formula.data.zones import zone_name
 from glmnet_bridge.formula.evaluate.evaluation import Evaluator
 from glmnet_bridge.formula.evaluate.transforms import Finding, State
@@ -85,7 +86,12 @@ def _describe(name: str, column: Column, coded: Callable[[], Column] | None) -> 
 def _describe_partition(plan: Plan, rows: Rows) -> tuple[int, float, dict[str, Contents]]:
     """Count one partition's rows and observations, and describe each column that is read."""
     contents = dict.fromkeys(plan.columns, _PLAIN["float"])
-    # The columns in runs are plain floats, unless the formula makes factors of them.
+    # The columns of a run are all alike, unless the formula makes factors of them.
+    for run in runs_of(rows.source.columns):
+        first = run.names[0]
+        alike = _describe(first, read_column(first, run.values[0]), None)
+        if alike is not _PLAIN["float"]:
+            contents.update(zip(filter(contents.__contains__, run.names), repeat(alike)))
     outside = outside_runs(rows.source.columns)
     for name in filter({*outside, *plan.factor_columns}.__contains__, plan.columns):
         column = rows.source.columns[name]
@@ -157,16 +163,20 @@ class Learner:
                 name: _merge(name, [contents[name] for contents in columns])
                 for name in plan.columns
             }
-        # All that is to be learnt of a float column that no function reads is in the plan.
+        # All that is to be learnt of a float64 column that no function reads is in the plan.
         self._plan = plan
         self._others = {
             name: contents
             for name, contents in self._columns.items()
             if contents is not _PLAIN["float"]
         }
-        n_levels = {
-            name: len(contents.used) for name, contents in self._others.items() if contents.used
+        # Any other single column of numbers differs only in the type that its `Variable` records.
+        self._not_numbers = {
+            name: contents
+            for name, contents in self._others.items()
+            if contents.used is not None or contents.width != 1
         }
+        n_levels = {name: len(each.used) for name, each in self._not_numbers.items() if each.used}
         # With nearly a level for each row, a factor is an identifier.
         self._max_levels = max(min(max_levels, int(0.9 * self._n_rows)), max_columns + 1)
         levels_eliminated = min(_most_levels_alone(plan, n_levels), max_levels)
@@ -179,7 +189,7 @@ class Learner:
     def predictors(self) -> dict[str, Factor]:
         """Learn the factors of the terms."""
         factors = _as_numbers(self._plan)[0].copy()
-        to_learn = {*self._others, *(each.name for each in self._plan.computed_factors)}
+        to_learn = {*self._not_numbers, *(each.name for each in self._plan.computed_factors)}
         for name in filter(to_learn.__contains__, tuple(factors)):
             factors[name] = self._predictor(factors[name].expression)
         return factors
@@ -257,9 +267,10 @@ class Learner:
         alone: dict[str, tuple[Label, ...]] = {}  # used as a factor: its levels, reference first
         stepwise: set[str] = set()  # feeds some categorical factor
         computed: set[str] = set()  # is used as a number, or goes through a function
-        # A float column that stands alone matters here only if it is a factor elsewhere.
+        # A numeric column that stands alone matters here only if it is a factor elsewhere.
         plan = self._plan
-        telling = {*self._others, *plan.factor_columns, *(f.name for f in plan.computed_factors)}
+        computed_names = (factor.name for factor in plan.computed_factors)
+        telling = {*self._not_numbers, *plan.factor_columns, *computed_names}
         for factor in map(factors.__getitem__, filter(telling.__contains__, factors)):
             expression = factor.expression
             levels = factor.levels

@@ -53,6 +53,47 @@ def test_blocks_give_the_same_model(data, formula, options, monkeypatch):
     assert_array_equal(found.design.to_dense(), expected.design.to_dense())
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "float32", "float64"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ .", "x0 ~ . - y", "y ~ . + C(x5) + I(x6 * 100 * 100) + x7:x8 + offset(x9)"]
+)
+def test_counts_of_any_type_are_one_block(formula, dtype, monkeypatch):
+    rng = np.random.default_rng(3)
+    counts = 50 * rng.integers(3, size=(30, 150))
+    counts[:, 75] = 0
+    data = pd.DataFrame(counts.astype(dtype)).add_prefix("x").assign(y=rng.normal(size=30) > 0)
+    found = read(formula, data)
+    assert [run.values.dtype for run in found.source.columns.runs] == [dtype]
+    assert len(found.source.columns.plain) >= 140
+    monkeypatch.setattr(tables, "SHORTEST_RUN", 1000)
+    expected = read(formula, data)
+    assert list(found.spec.inputs.items()) == list(expected.spec.inputs.items())
+    assert_array_equal(found.y, expected.y)
+    assert_array_equal(found.design.to_dense(), expected.design.to_dense())
+    assert_array_equal(found.design.to_dense(), read(formula, data.astype(float)).design.to_dense())
+
+
+def test_neighbouring_blocks_keep_their_own_types():
+    rng = np.random.default_rng(4)
+    values = rng.integers(3, size=(40, 330)).astype(float)
+    frame = pd.DataFrame(values).add_prefix("x")
+    frame.loc[3, "x329"] = np.nan
+    frame["y"] = values[:, [0, 110, 220]].sum(axis=1) + rng.normal(size=40)
+    types = np.repeat(["int8", "int64", "float32"], 110)
+    mixed = frame.astype(dict(zip(frame.columns[:330], types, strict=True)))
+    assert len(read("y ~ .", mixed).source.columns.runs) == 3
+    options = {"family": "gaussian", "n_lambdas": 6, "folds": 3}
+    path, expected = (gb.fit_path("y ~ .", rows, **options) for rows in (mixed, frame))
+    assert_allclose(path.params, expected.params, atol=1e-9)
+    assert_allclose(path.table["cv_deviance"], expected.table["cv_deviance"])
+
+
+def test_a_tiny_column_in_a_block_is_not_taken_for_zeros(data):
+    data["x50"] *= 1e-200
+    with pytest.raises(gb.DataError, match=r"'x50'.*Rescale"):
+        read("y ~ .", data)
+
+
 @pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (1e120, "Rescale")])
 def test_a_bad_value_in_a_block_is_named(data, value, message):
     data.loc[2, "x50"] = value

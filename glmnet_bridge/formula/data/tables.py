@@ -109,7 +109,7 @@ class Table:
         if self._frame is not None and guarded:
             guard = self._frame.copy(deep=False) if self._read_array or runs else raw_columns
         alone = {name: columns[name] for name in others}
-        used = WithRuns(names, runs, alone, partial(Column, "float")) if runs else alone
+        used = WithRuns(names, runs, alone, partial(read_column, "")) if runs else alone
         return Source(used, argument_columns, self.index, guard)
 
     def _plain_runs(self, names: tuple[str, ...]) -> list[Run]:

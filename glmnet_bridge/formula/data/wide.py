@@ -1,25 +1,28 @@
-"""A wide frame's runs of float columns, each read and checked as one block.
+"""A wide frame's runs of numeric columns, each read and checked as one block.
 
 With thousands of short columns the time goes on the steps taken for each, and not on their values.
-So a run of *plain* columns, which hold float64 values that are all finite and of a workable size,
-stays one matrix from the table to the core. Any other column is read on its own.
+So a run of *plain* columns stays one matrix from the table to the core. They hold one type of
+integer or float, and their values are all finite and of a workable size. Any other column is read
+on its own.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Array, Indices, Mask
 
 # Sums of squares of anything within these bounds neither overflow nor vanish.
 LARGEST = 1e100
 SMALLEST = 1e-100
 SHORTEST_RUN = 100  # columns
 _MOST_ROWS = 5000  # beyond which the values take the time, and a scattered run might be copied
+# The types that the core reads in place, numbered.
+_TYPES = {np.dtype(code): at for at, code in enumerate("df" + np.typecodes["AllInteger"])}
 
 T = TypeVar("T")
 
@@ -28,7 +31,7 @@ class Run(NamedTuple):
     """Plain columns, as the rows of a matrix."""
 
     names: tuple[str, ...]
-    values: Floats
+    values: Array
 
     def part(self, start: int, stop: int) -> "Run":
         return Run(self.names[start:stop], self.values[start:stop])
@@ -79,25 +82,39 @@ def outside_runs(entries: Mapping[str, T]) -> Mapping[str, T]:
     return entries.others if isinstance(entries, WithRuns) else entries
 
 
+def runs_of(entries: Mapping[str, T]) -> Sequence[Run]:
+    return entries.runs if isinstance(entries, WithRuns) else ()
+
+
 def plain_runs(frame: pd.DataFrame, names: tuple[str, ...], positions: Indices) -> list[Run]:
     """Return the long runs of plain columns among `names`, which the frame has at `positions`."""
     if not 0 < len(frame) <= _MOST_ROWS:
         return []
-    is_float = (frame.dtypes.to_numpy() == np.dtype(np.float64))[positions]
-    follows = (np.diff(positions) == 1) & is_float[1:] & is_float[:-1]
+    dtypes = frame.dtypes.to_numpy()[positions]
+    types = np.fromiter(map(_TYPES.get, dtypes, repeat(-1)), np.int64, len(names))
+    follows = (np.diff(positions) == 1) & (np.diff(types) == 0) & (types[1:] >= 0)
     runs = []
     for start, stop in _long_spans(np.flatnonzero(~follows) + 1, len(names)):
         block = frame.iloc[:, positions[start] : positions[stop - 1] + 1].to_numpy().T
         if not block.flags.aligned:
             continue
-        # A sum of squares is quick to find, is NaN if any value is, and bounds the largest value.
-        with np.errstate(all="ignore"):
-            squares = np.einsum("ij,ij->i", block, block)
-        is_plain = (len(frame) * SMALLEST**2 < squares) & (squares < LARGEST**2)
-        odd = np.flatnonzero(~is_plain)
+        odd = np.flatnonzero(~_are_plain(block))
         run = Run(names[start:stop], block)
         runs += [run.part(*span) for span in _long_spans(np.union1d(odd, odd + 1), len(block))]
     return runs
+
+
+def _are_plain(block: Array) -> Mask:
+    """Mark the rows of a matrix that are certainly finite, and zero or of a workable size."""
+    if block.dtype.kind != "f":
+        return np.ones(len(block), bool)
+    # A sum of squares is quick to find, is NaN if any value is, and bounds the largest value.
+    with np.errstate(all="ignore"):
+        squares = np.einsum("ij,ij->i", block, block).astype(np.float64)
+    is_plain: Mask = squares < LARGEST**2
+    is_tiny = squares <= block.shape[1] * SMALLEST**2
+    is_plain[is_tiny] = ~block[is_tiny].any(axis=1)
+    return is_plain
 
 
 def _long_spans(cuts: Indices, length: int) -> list[tuple[int, int]]:
