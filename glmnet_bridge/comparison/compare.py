@@ -137,9 +137,9 @@ def compare(
     An estimator gets a factor as a Categorical if it encodes factors itself, and otherwise as
     indicators. It gets a missing number as NaN if it takes that, and otherwise as the median beside
     an indicator. Weights and trials go as ``sample_weight``. Under the log link it is fitted to the
-    rate, weighted by the exposure, and under the identity link to the response less any offset. A
-    prediction outside the family's range is moved to its edge. A search inside an estimator makes
-    its own folds, which ignore the groups.
+    rate, weighted by the exposure to the power 2 - p, for a variance power p. Under the identity
+    link it is fitted to the response less any offset. A prediction outside the family's range is
+    moved to its edge. A search inside an estimator makes its own folds, which ignore the groups.
 
     Examples
     --------

@@ -71,7 +71,7 @@ class IteratedGLM:
     it is that of the hazard, but for a Weibull or log-normal model that of the time. One layer
     cannot fit every monotone surface, such as the larger of two variables, while two can come
     close. Intervals ignore the constraints. ``distil()`` keeps each as a smooth's ``shape=``, and
-    leaves those variables out of interactions.
+    leaves those variables out of interactions. The results' ``glm`` is not constrained.
 
     Examples
     --------

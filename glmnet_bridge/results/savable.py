@@ -42,7 +42,8 @@ class Savable:
         value in it. A time to an event adds the last follow-up time, and a Cox model every distinct
         event time. Each decile of the predictions is placed midway between two of them.
         Explanations add the mean of each term, the share of rows in each cell of an interaction,
-        and synthetic rows.
+        and synthetic rows. A network's follow each variable's distribution and their rank
+        correlations.
 
         Your own variables are kept if the formula reads them: of an object, only the attributes
         that it names. A Polars or PyArrow column comes back as a pandas Series.

@@ -92,7 +92,8 @@ class AssessmentMembers(PredictionMembers):
             `calibration_intercept` (with the slope held at 1) and `observed_expected`. Without
             `data`, the estimate is the `apparent` value less its `optimism`. With `data`, a binary
             response adds `ks` and `psi`, the stability of the predictions since training. With
-            `by`, the index begins with its values, and every response has `psi`.
+            `by`, the index begins with its values, and every response has `psi`. Those two
+            have no interval.
 
         Notes
         -----

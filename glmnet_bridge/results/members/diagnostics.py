@@ -83,7 +83,7 @@ class DiagnosticMembers(CoefficientMembers):
         taken about one draw of the groups' effects. A loaded model needs its `data`.
 
         They use the fit's `scale`, and read a row of weight w as the mean of w observations. For
-        the inverse Gaussian, R's statmod takes the dispersion from the deviance instead.
+        the inverse Gaussian, R's ``statmod::qresid`` takes the dispersion from the deviance.
 
         Notes
         -----
@@ -195,7 +195,8 @@ class DiagnosticMembers(CoefficientMembers):
         -----
         The result's ``summary_frame()`` has each row's `hat_diag`, `cooks_d`, `standard_resid`,
         `student_resid` and `dffits`, and a ``dfb_`` column for each coefficient. They are those of
-        R's ``influence.measures``, and NaN for separated rows.
+        R's ``influence.measures``, ``rstandard(type = "pearson")`` and ``rstudent``, and are NaN
+        for separated rows.
 
         Examples
         --------

@@ -38,7 +38,8 @@ class TrainingMembers(FittedModel):
         With smooths, the steps are those of the search for their smoothness, and `reml`, the
         criterion that it minimises, stands in place of the deviance. With random effects, the
         deviance is minus twice the marginal log-likelihood. A network's includes its penalty.
-        Under "sgd" or "adam" the rows are epochs.
+        Under "sgd" or "adam" the rows are epochs. A GLM's gradient is that of half the deviance, on
+        centred columns.
         """
         return self._solved("history").history(self)
 
