@@ -3,6 +3,7 @@
 1. Split the rows into folds. Each candidate is fitted without a fold, and predicts that fold.
 2. Race the networks on the first few folds: the encoded network at each sparsity, and the small
    network. Only the best sparsity, and the small network if it improves the blend, finish the rest.
+   A small network that gets no weight on the very first fold drops out there.
 3. Stack the kinds of candidate by their held-out linear predictors (`stacking.py`). Keep the GLM
    alone unless the blend clearly beats it.
 4. Average the folds' blends, and solve for the intercept on all the rows.
@@ -13,6 +14,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -190,12 +192,11 @@ def _make_folds(rows: Observations, seed: int) -> Folds:
     return Folds.over(rows, 6 if rows.n_rows < _MANY_ROWS else 5, seed).within_strata(rows)
 
 
-def _fit_in_parallel(entrants: list[_Entrant], folds: range) -> list[list[FoldFit]]:
-    """Return each entrant's fit on each of some folds."""
-    jobs = [partial(entrant, fold) for entrant in entrants for fold in folds]
-    fits = list(parallel_map(lambda job: job(), jobs))
-    n_folds = len(folds)
-    return [fits[i * n_folds : (i + 1) * n_folds] for i in range(len(entrants))]
+def _fit_in_parallel(*heats: tuple[_Entrant, range]) -> list[list[FoldFit]]:
+    """Return each entrant's fits on the folds that are given with it."""
+    jobs = [partial(entrant, fold) for entrant, folds in heats for fold in folds]
+    fits = iter(list(parallel_map(lambda job: job(), jobs)))
+    return [list(islice(fits, len(folds))) for _, folds in heats]
 
 
 def _race(fitter: FoldFitter, family: Family) -> tuple[float, _FitsByKind]:
@@ -204,24 +205,34 @@ def _race(fitter: FoldFitter, family: Family) -> tuple[float, _FitsByKind]:
     cumulative_nobs = np.cumsum([rows.frequencies_or_ones().sum() for rows in fitter.held_out])
     n_needed = int(np.sum(cumulative_nobs < _ROWS_TO_JUDGE_BY)) + 1
     n_raced = min(n_needed, _MOST_FOLDS_RACED, n_folds)
-
-    entrants: list[_Entrant] = [partial(fitter.encoded, sparsity=value) for value in _SPARSITIES]
-    if fitter.affords_small:
-        entrants.append(fitter.small)
-    early = _fit_in_parallel(entrants, range(n_raced))
-    etas = [_held_out_etas(fits) for fits in early]
     judge = Judge(fitter.held_out[:n_raced], family)
-    best = int(np.argmin([judge.deviance(eta) for eta in etas[: len(_SPARSITIES)]]))
 
-    small_stays = False
-    if fitter.affords_small:
-        glm_etas = _held_out_etas(fitter.glms[:n_raced])
-        small_stays = _earns_its_place(judge, etas[-1], others=[glm_etas, etas[best]])
+    entrants = [partial(fitter.encoded, sparsity=value) for value in _SPARSITIES]
+    small, *early = _fit_in_parallel(
+        (fitter.small, range(1 if fitter.affords_small else 0)),
+        *((entrant, range(n_raced)) for entrant in entrants),
+    )
+    best = int(np.argmin([judge.deviance(_held_out_etas(fits)) for fits in early]))
+    rivals = [_held_out_etas(fitter.glms[:n_raced]), _held_out_etas(early[best])]
 
-    finalists = [entrants[best], fitter.small] if small_stays else [entrants[best]]
-    late = _fit_in_parallel(finalists, range(n_raced, n_folds))
-    small = early[-1] + late[1] if small_stays else []
-    return _SPARSITIES[best], _FitsByKind(fitter.glms, small, encoded=early[best] + late[0])
+    # With many columns, the small network costs more on one fold than all the encoded ones do.
+    small_goes_on = bool(small) and _has_weight_on_first_fold(judge, small[0].held_out, rivals)
+    more_small, late = _fit_in_parallel(
+        (fitter.small, range(1, n_raced) if small_goes_on else range(0)),
+        (entrants[best], range(n_raced, n_folds)),
+    )
+    small += more_small
+    if small_goes_on and _earns_its_place(judge, _held_out_etas(small), rivals):
+        small += parallel_map(fitter.small, range(n_raced, n_folds))
+    else:
+        small = []
+    return _SPARSITIES[best], _FitsByKind(fitter.glms, small, encoded=early[best] + late)
+
+
+def _has_weight_on_first_fold(judge: Judge, eta: Floats, others: list[list[Floats]]) -> bool:
+    """Return whether the first fold's best blend has any use for a candidate that predicts η."""
+    everyone = [[eta], *(other[:1] for other in others)]
+    return bool(Judge(judge.folds[:1], judge.family).best_weights(everyone)[0] > 0)
 
 
 def _earns_its_place(judge: Judge, candidate: list[Floats], others: list[list[Floats]]) -> bool:
