@@ -365,6 +365,10 @@ class Family(Capabilities, Wording, ABC):
         """The likelihood of many rows together, through which fitters see the response."""
         return IndependentRows(self, self.held_predictor)
 
+    def fitted_means(self, eta: Floats, response: Response) -> Floats:
+        """Return `mean`, given whatever of the response the likelihood conditions on."""
+        return self.mean(eta)
+
     @property
     def compiled(self) -> native.Likelihood | None:
         """The core's twin of this family, if it has one."""

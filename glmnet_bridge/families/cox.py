@@ -1,20 +1,21 @@
 """Cox's proportional hazards model of a time to an event."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal, NoReturn, Self
+from typing import Self
 
 import numpy as np
 
-from glmnet_bridge._typing import Array, Floats, Indices
+from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import check_choice
-from glmnet_bridge.families.base import Family, Totals
+from glmnet_bridge.families.base import Family
 from glmnet_bridge.families.capabilities import PathStop
 from glmnet_bridge.families.links import Link
+from glmnet_bridge.families.relative import RelativeFamily
 from glmnet_bridge.families.wording import Section
 from glmnet_bridge.likelihoods.cox import PartialLikelihood, Ties
 
 
-class Cox(Family):
+class Cox(RelativeFamily):
     """Proportional hazards: a row's hazard is a baseline hazard times exp(linear predictor).
 
     The baseline may be any function of time, so the model has no intercept. Its prediction is
@@ -43,8 +44,8 @@ class Cox(Family):
     name = "cox"
     default_link = "log"
     response_kind = "survival"
-    has_saturated_model = True
     has_baseline_hazard = True
+    _set_name = "risk set"
 
     def __init__(
         self,
@@ -82,23 +83,9 @@ class Cox(Family):
     def joint_likelihood(self) -> PartialLikelihood:
         return PartialLikelihood(self.ties)
 
-    def terms(self, y: Array, eta: Floats) -> NoReturn:
-        raise TypeError("The rows of a risk set are not independent: use joint_likelihood.")
-
-    @property
-    def is_canonical(self) -> bool:
-        return True
-
-    @property
-    def separation_kind(self) -> Literal["by drifting"]:
-        return "by drifting"
-
     @property
     def path_stop(self) -> PathStop:
         return "relative over four"
-
-    def starting_eta(self, totals: Totals) -> Floats:
-        return np.zeros(len(self.predictors))
 
     # Predictions and words
 

@@ -64,7 +64,7 @@ def estimates_of(fit: Any, alpha: float) -> Iterator[Estimates]:
         estimates = fit.params if fit.params.ndim == 1 else fit.params.unstack()
         table = estimates.to_frame("estimate").reindex(columns=NUMBERS)
     names = list(fit._spec.parametric_names)
-    if fit._spec.layout.baselines and len(causes := fit._spec.response.causes) > 1:
+    if len(causes := fit._spec.response.causes) > 1:
         table = table.set_axis(pd.MultiIndex.from_product([causes, names]))
     if table.index.nlevels == 1:
         yield Estimates(fit, None, table, 0)

@@ -37,8 +37,8 @@ from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.scored import scored_columns, scored_predictors
 from glmnet_bridge.inference.several_predictors import dfs_along, variances_along
 from glmnet_bridge.inference.summary import TextTable
-from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.design import Design
+from glmnet_bridge.linalg.follow_up import FollowUp
 from glmnet_bridge.linalg.observations import Dataset, Observations
 from glmnet_bridge.predictors.base import FittedPredictor
 from glmnet_bridge.results import undetermined
@@ -550,13 +550,21 @@ class FittedModel(FormulaResults):
     def _observations(self) -> Observations:
         return self._rows().frame.observations
 
+    @property
+    def _follow_up(self) -> FollowUp:
+        """The training rows' times, in a fit that is known to have them."""
+        follow_up = self._observations.follow_up
+        assert follow_up is not None
+        return follow_up
+
     @cached_property
     def _eta(self) -> Floats:
         """The linear predictors of the training rows, whose means are the fitted values."""
         frame = self._rows().frame
         eta = self._predictor.linear_predictor(frame.design, frame.offset)
         if self._has(Feature.MATCHED_SETS):  # whose fitted values are given each set's events
-            return self.family.link(MatchedSets().chances(eta, frame.observations.response))
+            conditional = fitted_family(self._spec, self.family)
+            return self.family.link(conditional.fitted_means(eta, frame.observations.response))
         return eta
 
     @cached_property

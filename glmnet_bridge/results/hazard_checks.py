@@ -10,22 +10,17 @@ from glmnet_bridge.errors import DataError, check_choice, listed, public_call
 from glmnet_bridge.inference.survival import score_tests
 from glmnet_bridge.inference.survival.counting import EventCounts
 from glmnet_bridge.results.fitted import FittedModel
-from glmnet_bridge.results.parts.baseline import is_robust, risk_set_rows
-from glmnet_bridge.supported.features import Feature
+from glmnet_bridge.results.parts.baseline import BaselinePart
+from glmnet_bridge.results.parts.cox_baseline import is_robust, risk_set_rows
 
 _MOST_COLUMNS = 500
 
 
 def _observed_and_expected(fit: FittedModel) -> tuple[Floats, Floats]:
     """Return each row's events and its cumulative hazard, with a column for each cause."""
-    rows = fit._observations
-    follow_up = rows.follow_up
-    assert follow_up is not None
-    observed = 1.0 * (follow_up.event[:, None] == 1 + np.arange(len(fit._spec.response.causes)))
-    if not fit._has(Feature.RISK_SETS):
-        return observed, fit.family.hazard_over(follow_up, fit._eta)[:, None]  # type: ignore[attr-defined]
-    counts, _ = risk_set_rows(fit).counts(fit._predictor)
-    return observed, np.column_stack([own.expected() / rows.weights_or_ones() for own in counts])
+    causes = 1 + np.arange(len(fit._spec.response.causes))
+    observed = 1.0 * (fit._follow_up.event[:, None] == causes)
+    return observed, fit._part(BaselinePart).expected_events(fit)
 
 
 def martingale_residuals(fit: FittedModel) -> pd.Series | pd.DataFrame:

@@ -13,12 +13,12 @@ import numpy as np
 from glmnet_bridge._typing import Floats, Indices, Label, Mask
 from glmnet_bridge.errors import DataError, DataWarning, FormulaError
 from glmnet_bridge.families import Family
+from glmnet_bridge.fitting.matched import fitted_family
 from glmnet_bridge.formula import DesignSpec, ModelFrame
 from glmnet_bridge.inference.covariance.totals import variances_of_totals
 from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.tests.wald import critical_value
 from glmnet_bridge.likelihoods.base import Curvature
-from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.results.base import FormulaResults
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.folds import SharedSplit
@@ -47,7 +47,7 @@ class HeldOut:
         spec = baseline.spec
         n_rows = len(baseline.y)
         width = (len(spec.classes or ()),) if spec.response.kind == "classes" else ()
-        if spec.layout.baselines and len(spec.response.causes) > 1:
+        if len(spec.response.causes) > 1:
             width = (len(spec.response.causes),)
         means = np.full((n_rows, *width), np.nan)
         deviances = np.full(n_rows, np.nan)
@@ -165,9 +165,12 @@ def score(
     The judge comes with the same rows under its own spec. Infinite deviances are eased and counted.
     `by_likelihood` gives instead minus twice the log-likelihood, under the fit's own family.
     """
-    if fit._spec.layout.baselines:
-        return _score_risk_sets(fit, rows, family_of(judge[0]))
-    means, deviances = fit._score(rows) if rows.sets is None else _score_sets(fit, rows)
+    if fit._spec.layout.baselines:  # by the judge's rule for ties
+        return _score_jointly(fit, rows, family_of(judge[0]))
+    if rows.sets is None:
+        means, deviances = fit._score(rows)
+    else:
+        means, deviances = _score_jointly(fit, rows, fitted_family(fit._spec, family_of(fit)))
     means = _recoded(means, fit._spec, judge[0]._spec)
     if by_likelihood:
         assert isinstance(fit, FittedModel)
@@ -182,25 +185,16 @@ def score(
     return means, deviances
 
 
-def _score_sets(fit: FormulaResults, rows: ModelFrame) -> tuple[Floats, Floats]:
-    """Return each row's chance, given its set's events, and the conditional deviances.
+def _score_jointly(fit: FormulaResults, rows: ModelFrame, family: Family) -> tuple[Floats, Floats]:
+    """Return the fitted means and the deviances of matched sets or risk sets, of these rows alone.
 
     A set's deviance stands in one of its rows, so sets must be kept whole in any sum.
     """
     assert isinstance(fit, FittedModel)
     eta = fit._predictor.linear_predictor(rows.design, rows.offset)
     response = rows.observations.response
-    likelihood = MatchedSets()
-    deviances = likelihood.evaluate(eta, response, Curvature.NONE).deviance
-    return likelihood.chances(eta, response), deviances
-
-
-def _score_risk_sets(fit: FormulaResults, rows: ModelFrame, judge: Family) -> tuple[Floats, Floats]:
-    """Return the log relative hazards, and the partial deviances among these rows alone."""
-    assert isinstance(fit, FittedModel)
-    eta = fit._predictor.linear_predictor(rows.design, rows.offset)
-    terms = judge.joint_likelihood.evaluate(eta, rows.observations.response, Curvature.NONE)
-    return eta, terms.deviance
+    deviances = family.joint_likelihood.evaluate(eta, response, Curvature.NONE).deviance
+    return family.fitted_means(eta, response), deviances
 
 
 def paired_margin(

@@ -29,8 +29,9 @@ from glmnet_bridge.results.members.survival import SurvivalMembers
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.members.training import TrainingMembers
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
-from glmnet_bridge.results.parts.baseline import BaselinePart
+from glmnet_bridge.results.parts.baseline import ParametricBaselinePart
 from glmnet_bridge.results.parts.correlation import CorrelationPart
+from glmnet_bridge.results.parts.cox_baseline import CoxBaselinePart
 from glmnet_bridge.results.parts.distilled import DistilledPart
 from glmnet_bridge.results.parts.matched import MatchedPart
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
@@ -217,9 +218,9 @@ class Results(
         if spec.layout.matched:
             others.append(MatchedPart())
         if spec.layout.baselines:
-            others.append(RiskSetsPart())
-        if spec.response.is_survival:
-            others.append(BaselinePart())
+            others += [RiskSetsPart(), CoxBaselinePart()]
+        elif spec.response.is_survival:
+            others.append(ParametricBaselinePart())
         if fitted.dependence is not None:
             others.append(CorrelationPart(fitted.dependence))
         return cls(spec, counts, training, fitted.family, fitted.main, tuple(others))
@@ -246,10 +247,11 @@ class Results(
 
     @classmethod
     def _restored(cls, saved: Plain, functions: Functions) -> Self:
-        from glmnet_bridge.results.parts.kinds import PARTS  # which imports the networks' code
+        # Imported late, since it imports the networks' code.
+        from glmnet_bridge.results.parts.kinds import kinds_saved_as
 
         saved_parts = saved.pop("parts")
-        kinds = [PARTS[key] for key in saved_parts]
+        kinds = kinds_saved_as(saved_parts)
         main, *others = (_record_of(kind).read(saved_parts[kind.key], functions) for kind in kinds)
         statistics = _statistics_record(kinds).read(saved.pop("statistics"), functions)
         fit = Record(cls, **cls._schema).read(

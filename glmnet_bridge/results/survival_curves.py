@@ -39,9 +39,7 @@ class CurveRows(NamedTuple):
     @classmethod
     def of(cls, fit: FittedModel, rows: NewRows | ModelFrame, kept: Indices | None) -> "CurveRows":
         """Take a design whose rows are at `kept` in their source."""
-        strata = np.zeros(rows.design.n_rows, np.int64)
-        if fit._part(BaselinePart).baseline(fit) is not None:
-            strata = fit._spec.strata_of(Rows(rows.source, kept))
+        strata = fit._spec.strata_of(Rows(rows.source, kept))
         return cls(fit._surface.reading(rows.design), rows.offset, strata)
 
     def take(self, at: Indices) -> "CurveRows":
@@ -52,9 +50,7 @@ class CurveRows(NamedTuple):
 
     def last_times(self, fit: FittedModel) -> Floats:
         """Return the time up to which each row's curve is known: NaN in a new stratum."""
-        if (baseline := fit._part(BaselinePart).baseline(fit)) is None:
-            return np.full(len(self.strata), np.inf)
-        return np.append(baseline.last_times, np.nan).take(self.strata, mode="clip")
+        return fit._part(BaselinePart).known_until(fit, self.strata)
 
 
 def curve_table(
@@ -159,9 +155,7 @@ def average_curves(
 ) -> Floats:
     """Do as `curves` does, for the average over the training people under each scenario."""
     fit = with_random(fit, "average", default="average")
-    frame = fit._rows().frame
-    assert frame.follow_up is not None
-    weights = frame.observations.weights_or_ones() * frame.follow_up.first_rows
+    weights = fit._observations.weights_or_ones() * fit._follow_up.first_rows
 
     def averages(_: ModelFrame, surface: Surface, gradients: bool = True, **__: Any) -> Averages:
         summer = Summer(surface, scenarios[0], gradients)

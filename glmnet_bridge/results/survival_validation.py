@@ -18,8 +18,8 @@ from glmnet_bridge.inference.survival.censoring import Censoring
 from glmnet_bridge.inference.survival.concordance import Concordance
 from glmnet_bridge.linalg.ties import latest_tie
 from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.parts.baseline import BaselinePart
 from glmnet_bridge.results.survival_curves import CurveRows, curves
-from glmnet_bridge.supported.features import Feature
 
 _AT_A_TIME = ("brier", "auc", "calibration_slope")
 #: Under this link, proportional hazards that are calibrated have a slope of 1.
@@ -44,8 +44,7 @@ class SurvivalPerformance:
         self._weights = frame.observations.weights_or_ones()
         eta = fit._predictor.linear_predictor(frame.design, frame.offset)
         self._predictors = scored_predictors(frame, eta)
-        # A parametric family's predictor is of the time, so a higher one is a lower risk.
-        sign = 1 if fit._has(Feature.RISK_SETS) else -1
+        sign = fit._part(BaselinePart).risk_sign
         by_cause = [sign * scored.predicted for scored in self._predictors]
         self._concordances = {
             f"concordance{f'[{label[0]}]' if label else ''}": Concordance(

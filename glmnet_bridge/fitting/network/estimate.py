@@ -27,7 +27,6 @@ from glmnet_bridge.fitting.network.widening import grow, pilot_of
 from glmnet_bridge.fitting.shape import has_free_shape, shape_likelihood, with_first_shape
 from glmnet_bridge.fitting.training import Training
 from glmnet_bridge.formula.monotone import Monotone
-from glmnet_bridge.likelihoods.matched import MatchedSets
 from glmnet_bridge.linalg.covariance import Covariance
 from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.linalg.threads import serial_blas
@@ -265,16 +264,9 @@ def _estimate_shape(
     return task, best
 
 
-def _fitted_means(part: ScaledRows, network: Network, family: Family) -> Floats:
-    eta = network.on_rows(part)
-    likelihood = family.joint_likelihood
-    if isinstance(likelihood, MatchedSets):
-        return likelihood.chances(eta, part.response)
-    return family.mean(eta)
-
-
 def _differences(part: ScaledRows, pair: tuple[Network, Network], family: Family) -> Floats:
-    first, second = (np.c_[_fitted_means(part, network, family)] for network in pair)
+    etas = (network.on_rows(part) for network in pair)
+    first, second = (np.c_[family.fitted_means(eta, part.response)] for eta in etas)
     gaps = np.abs(first - second).max(axis=1)
     counts = part.frequencies_or_ones()
     return np.array([counts @ gaps**2, gaps.max(initial=0)])

@@ -30,17 +30,15 @@ class RiskSetsPart(RelativePart):
     @once_per_fit
     def n_events(self, fit: FittedModel) -> tuple[float, ...]:
         """Count each cause's events. Only frequency weights repeat them."""
-        rows = fit._observations
-        assert rows.follow_up is not None
+        copies = fit._observations.frequencies_or_ones()
         n_codes = len(fit.family.predictors) + 1
-        counts = np.bincount(rows.follow_up.event, rows.frequencies_or_ones(), n_codes)
+        counts = np.bincount(fit._follow_up.event, copies, n_codes)
         return tuple(counts[1:].tolist())
 
     @once_per_fit
     def person_time(self, fit: FittedModel) -> float:
-        rows = fit._observations
-        assert rows.follow_up is not None
-        return float(rows.frequencies_or_ones() @ rows.follow_up.durations)
+        copies = fit._observations.frequencies_or_ones()
+        return float(copies @ fit._follow_up.durations)
 
     @once_per_fit
     def constant_variables(self, fit: FittedModel) -> tuple[str, ...]:
