@@ -20,7 +20,7 @@ from glmnet_bridge.results.common_summary import (
     reference_notes,
 )
 from glmnet_bridge.results.distillation import Distiller
-from glmnet_bridge.results.fitted import Fitted, FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.results.members.assessment import AssessmentMembers
 from glmnet_bridge.results.members.diagnostics import DiagnosticMembers
 from glmnet_bridge.results.members.explanations import ExplanationMembers
@@ -28,6 +28,7 @@ from glmnet_bridge.results.members.groups import GroupMembers
 from glmnet_bridge.results.members.survival import SurvivalMembers
 from glmnet_bridge.results.members.terms import TermMembers
 from glmnet_bridge.results.members.training import TrainingMembers
+from glmnet_bridge.results.part import Fitted, Part
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
 from glmnet_bridge.results.parts.baseline import ParametricBaselinePart
 from glmnet_bridge.results.parts.correlation import CorrelationPart

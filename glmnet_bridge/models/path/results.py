@@ -27,7 +27,7 @@ from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.results.base import FormulaResults, Statistics
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.common_summary import family_facts
-from glmnet_bridge.results.fitted import Fitted
+from glmnet_bridge.results.part import Fitted
 from glmnet_bridge.results.parts.path_notes import (
     penalty_name,
     shape_notes,

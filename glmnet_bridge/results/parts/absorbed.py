@@ -11,7 +11,8 @@ from glmnet_bridge.fitting.absorbed.bias import BiasCorrection
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.marginal import Margins
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.storage.schema import ARRAY, FLAG, NUMBER, Maybe, Record, Schema
 
 _CORRECTION = Record(BiasCorrection, coefs=ARRAY, deviance=NUMBER, share=NUMBER, inflation=NUMBER)

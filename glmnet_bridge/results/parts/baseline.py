@@ -1,7 +1,6 @@
 """What a fit of a time to an event needs for its curves: its baseline hazard, or its last time."""
 
 import copy
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
@@ -14,13 +13,11 @@ from glmnet_bridge.formula.terms.survival import censors_other_causes, refuse_ri
 from glmnet_bridge.inference.covariance.base import Inference
 from glmnet_bridge.inference.effects.surface import Surface
 from glmnet_bridge.inference.survival.baseline import Baseline, Quantity
-from glmnet_bridge.inference.survival.outcomes import (
-    ParametricOutcome,
-    TimeOutcome,
-)
+from glmnet_bridge.inference.survival.outcomes import ParametricOutcome, TimeOutcome
 from glmnet_bridge.linalg.ties import latest_tie
 from glmnet_bridge.results.caching import once_per_fit
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.results.parts.linear_summary import MODEL
 from glmnet_bridge.results.parts.random_effects import RandomEffectsPart
 from glmnet_bridge.results.summary import COVARIANCE, ROWS, SummaryHeader
@@ -31,7 +28,7 @@ FitT = TypeVar("FitT", bound=FittedModel)
 
 
 @dataclass(frozen=True, eq=False)
-class BaselinePart(Part, ABC):
+class BaselinePart(Part):
     """What turns linear predictors into hazards: a parametric family, or Cox's baseline."""
 
     key = "baseline hazard"
@@ -69,13 +66,13 @@ class BaselinePart(Part, ABC):
     def population_factors(self, fit: FittedModel) -> Floats | None:
         return None
 
-    @abstractmethod
     def expected_events(self, fit: FittedModel) -> Floats:
         """Return each training row's cumulative hazard, with a column for each cause."""
+        raise NotImplementedError
 
-    @abstractmethod
     def known_until(self, fit: FittedModel, strata: Indices) -> Floats:
         """Return the time up to which a curve is known in each of some strata: NaN in a new one."""
+        raise NotImplementedError
 
     def warn_if_extrapolated(self, fit: FittedModel, times: Floats) -> None:
         """Warn of any result that is given for a time past the end of follow-up."""
@@ -99,8 +96,8 @@ class BaselinePart(Part, ABC):
             )
         return self._outcome(fit, quantity, with_errors)
 
-    @abstractmethod
-    def _outcome(self, fit: FittedModel, quantity: Quantity, with_errors: bool) -> TimeOutcome: ...
+    def _outcome(self, fit: FittedModel, quantity: Quantity, with_errors: bool) -> TimeOutcome:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,8 @@ from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.summary import TextTable, format_number
 from glmnet_bridge.likelihoods.correlations import STRUCTURES, Correlation, Unstructured
 from glmnet_bridge.linalg.observations import Dataset
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.linear_summary import MODEL, REML_NOTE
 from glmnet_bridge.results.summary import COVARIANCE, DIVERGENCE, ROWS, Facts, SummaryHeader

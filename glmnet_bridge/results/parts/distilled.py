@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from glmnet_bridge.inference.summary import format_count, format_total
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.storage.schema import NUMBER, Schema
 from glmnet_bridge.supported.features import Feature
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from glmnet_bridge.results.fitted import Part
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart
 from glmnet_bridge.results.parts.baseline import ParametricBaselinePart
 from glmnet_bridge.results.parts.correlation import CorrelationPart

@@ -39,7 +39,8 @@ from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution
 from glmnet_bridge.results.coefficient_tables import coefficient_tables
 from glmnet_bridge.results.common_summary import without_rounding_error
-from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Fitted, MainPart
 from glmnet_bridge.results.parts.absorbed import AbsorbedPart, separated_groupings
 from glmnet_bridge.results.parts.linear_cautions import (
     drift_cautions,

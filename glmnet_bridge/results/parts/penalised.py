@@ -18,7 +18,8 @@ from glmnet_bridge.inference.summary import TextTable, format_count, format_numb
 from glmnet_bridge.predictors.linear import LinearPredictor
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Fitted, MainPart
 from glmnet_bridge.results.parts.path_notes import penalty_name, shape_notes, trace_cautions
 from glmnet_bridge.results.summary import (
     DEVIANCES,

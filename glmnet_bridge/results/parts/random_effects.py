@@ -23,7 +23,8 @@ from glmnet_bridge.inference.tests.wald import critical_values
 from glmnet_bridge.linalg.covariance import Covariance, valid_variances
 from glmnet_bridge.linalg.crossed_covariance import CrossedCovariance
 from glmnet_bridge.linalg.iterative_corner import IterativeInverse
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.results.parts.variance_report import VarianceReport
 from glmnet_bridge.storage.linear import VARIANCES
 from glmnet_bridge.storage.schema import Schema

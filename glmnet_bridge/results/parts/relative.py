@@ -10,7 +10,8 @@ from glmnet_bridge.fitting.matched import fitted_family, fitted_observations
 from glmnet_bridge.formula.data.rows import Rows
 from glmnet_bridge.inference.effects.surface import Relative, Surface
 from glmnet_bridge.linalg.observations import Dataset, first_rows
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.supported.features import Feature
 
 

@@ -9,7 +9,8 @@ from glmnet_bridge.inference.tests.smooths import SmoothTests, smooth_tests
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.fitted import FittedModel, Part
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Part
 from glmnet_bridge.results.parts.linear import LinearPart
 from glmnet_bridge.results.parts.smooth_report import (
     SmoothReport,

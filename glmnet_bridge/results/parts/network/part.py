@@ -58,7 +58,8 @@ from glmnet_bridge.predictors.network import Architecture, EncodedNetwork, Netwo
 from glmnet_bridge.results.base import Statistics
 from glmnet_bridge.results.caching import once_per_fit
 from glmnet_bridge.results.cautions import Caution
-from glmnet_bridge.results.fitted import Fitted, FittedModel, MainPart
+from glmnet_bridge.results.fitted import FittedModel
+from glmnet_bridge.results.part import Fitted, MainPart
 from glmnet_bridge.results.parts.linear import fit_coefficients
 from glmnet_bridge.results.parts.linear_cautions import estimate_cautions
 from glmnet_bridge.results.parts.linear_inference import inference_with_random_effects
