@@ -37,7 +37,9 @@ def pupils(n_rows: int, n_schools: int, n_raters: int = 2, local: float = 0.0) -
     data = data.assign(y=eta + rng.normal(size=n_rows), passed=eta > rng.logistic(size=n_rows))
     latent = eta + rng.logistic(size=n_rows)
     return data.assign(
-        grade=pd.qcut(latent, 11, labels=False), percentile=pd.qcut(latent, 100, labels=False)
+        grade=pd.qcut(latent, 11, labels=False),
+        percentile=pd.qcut(latent, 100, labels=False),
+        precise=eta + rng.normal(0, 0.05, n_rows),
     )
 
 
@@ -57,7 +59,13 @@ CASES = {
     "ordinal_fine": ((300_000, 12_000), "percentile ~ x + (1 | school)", None),
     "ordinal_absorbed": ((300_000, 12_000), "grade ~ x", "school"),
 }
-FAMILIES = {"y": "gaussian", "passed": "binomial", "grade": "ordinal", "percentile": "ordinal"}
+FAMILIES = {
+    "y": "gaussian",
+    "precise": "gaussian",
+    "passed": "binomial",
+    "grade": "ordinal",
+    "percentile": "ordinal",
+}
 
 
 def fit(formula: str, data: pd.DataFrame, absorb: str | None = None) -> gb.Results:
@@ -79,10 +87,14 @@ def scale(name: str) -> None:
     )
 
 
+def rms(values: pd.Series) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
 def probes() -> None:
     for local in (0.0, 0.9):
         data = pupils(30_000, 1_500, 1_500, local)
-        for response in ("y", "passed"):
+        for response in ("y", "passed", "precise"):
             exact = fit(f"{response} ~ {CROSSED}", data)
             with mock.patch.object(crossed_iterative, "MOST_DENSE_COLUMNS", 0):
                 probed = fit(f"{response} ~ {CROSSED}", data)
@@ -91,12 +103,17 @@ def probes() -> None:
             errors, probed_errors = (
                 pd.concat(each.random_effects.values())["std_error"] for each in (exact, probed)
             )
+            of_means, probed_of_means = (
+                each.get_prediction(data[:1000]).summary_frame()["mean_se"]
+                for each in (exact, probed)
+            )
             print(
                 f"{response}, {local:.0%} local: in standard errors, coefficients move by "
                 f"{((probed.params - exact.params) / exact.bse).abs().max():.4f} and sds by "
                 f"{((probed_sds['sd'] - sds['sd']) / sd_errors).abs().max():.3f}; bse "
                 f"by {(probed.bse / exact.bse - 1).abs().max():.2%}, the effects' by "
-                f"{(probed_errors / errors - 1).std():.2%} (rms), and the log-likelihood by "
+                f"{rms(probed_errors / errors - 1):.2%} and the predictions' by "
+                f"{rms(probed_of_means / of_means - 1):.2%} (rms), and the log-likelihood by "
                 f"{probed.llf - exact.llf:.2f}"
             )
 

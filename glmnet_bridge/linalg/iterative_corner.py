@@ -11,12 +11,15 @@ tr(K̃ - I) = 0,
 
 Subtracting K̃ - I removes the error that is of first order in the entries off the diagonal. The
 steps of conjugate gradients give the tridiagonal matrix T of Lanczos's method, and with it
-zᵀf(K̃)z = zᵀz f(T)₁₁. With w = K̃⁻¹z - z, the estimate's derivative in K is, nearly,
+zᵀf(K̃)z = zᵀz f(T)₁₁. They also give the root u = K̃^(-½)z, for which E uuᵀ = K̃⁻¹. So
 
-    K⁻¹ ≈ S [I + G - diag(GK̃)] S,    G = E (wzᵀ + zwᵀ) / 2,
+    K⁻¹ = S E[uuᵀ - zzᵀ + diag(zzᵀK̃)] S,
 
-which is unbiased, and is a diagonal plus a matrix of low rank. With m probes, the error that it
-causes in an estimated variance is at most about 1/√m of that variance's standard error.
+where the last two terms have a mean of zero, and cancel most of the first one's error when K̃ is
+near I. Its estimate is a diagonal plus a matrix of low rank, and is nearly the derivative of the
+estimate of log|K|. With m probes, any xᵀK⁻¹x has a relative error of at most about √(2/m). That
+holds however near K is to singular, as it is when the rows determine the effects precisely, up to a
+constant that can move between the groupings. The simpler E K̃⁻¹zzᵀ has no such bound.
 
 References: Ubaru, Chen and Saad (2017), Fast estimation of tr(f(A)) via stochastic Lanczos
 quadrature. Stein, Chen and Anitescu (2013), Stochastic approximation of score functions for
@@ -49,6 +52,7 @@ _SEARCH_PROBES = 48
 _SEARCH_TOL = 1e-8
 _REPORT_PROBES = 512
 _REPORT_TOL = 1e-3
+_MOST_RESIDUALS_KEPT = 32  # beyond which a solve is repeated to find them again
 
 
 class Probed(NamedTuple):
@@ -96,26 +100,9 @@ class IterativeInverse:
         return probed_forms(rows, self._for_report)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        """Return a vector from N(0, K⁻¹), as S K̃^(-½) z for a standard normal z.
-
-        With Lanczos's vectors as the columns of Q, K̃^(-½) z ≈ ‖z‖ Q T^(-½) e₁. Those vectors are
-        the residuals of conjugate gradients, with unit lengths and alternating signs.
-        """
-        z = rng.standard_normal((len(self), 1))
-        iterations: list[Iteration] = []
-        residuals = [z[:, 0]]
-
-        def observe(iteration: Iteration, residual: Floats) -> None:
-            iterations.append(iteration)
-            sign = (-1) ** len(iterations)
-            residuals.append(sign * residual[:, 0])
-
-        self._solve(z, _SEARCH_TOL, observe)
-        values, vectors = _lanczos_spectrum(iterations, 0)
-        basis = np.array(residuals[: len(values)])  # Lanczos's vectors, but for their lengths
-        lengths = np.linalg.norm(basis, axis=1)
-        weights = vectors @ (vectors[0] / np.sqrt(values)) * lengths[0] / lengths
-        return self._scales[:, 0] * (weights @ basis)
+        """Return a vector from N(0, K⁻¹), as S K̃^(-½) z for a standard normal z."""
+        roots, _ = self._inverse_roots(rng.standard_normal((len(self), 1)), _SEARCH_TOL)
+        return (self._scales * roots)[:, 0]
 
     @cached_property
     def _for_report(self) -> Probed:
@@ -152,33 +139,68 @@ class IterativeInverse:
         is_solved = np.linalg.norm(residual, axis=0) <= 2 * tol * np.linalg.norm(rhs, axis=0)
         return solution if is_solved.all() else solution * np.nan
 
+    def _inverse_roots(self, z: Floats, tol: float) -> tuple[Floats, Floats]:
+        """Return K̃^(-½)z and zᵀ(log K̃ - K̃ + I)z for each column z. A failure gives NaN.
+
+        With Lanczos's vectors as the columns of Q, K̃^(-½)z ≈ ‖z‖ Q T^(-½) e₁. Those vectors are the
+        residuals of conjugate gradients, with unit lengths and alternating signs.
+        """
+        iterations: list[Iteration] = []
+        residuals = [z]
+
+        def record(iteration: Iteration, residual: Floats) -> None:
+            iterations.append(iteration)
+            if len(residuals) <= _MOST_RESIDUALS_KEPT:
+                residuals.append(residual.copy())
+
+        logdets = np.full(z.shape[1], np.nan)
+        if not np.isfinite(self._solve(z, tol, record)).all():
+            return z * np.nan, logdets
+        steps, ratios = np.array(iterations).transpose(1, 0, 2)
+        weights = np.zeros((len(iterations) + 1, z.shape[1]))  # of the residuals, z being the first
+        for j, column in enumerate(z.T):
+            size = np.count_nonzero(steps[:, j])
+            values, vectors = _lanczos_spectrum(steps[:size, j], ratios[: size - 1, j])
+            logdets[j] = column @ column * vectors[0] ** 2 @ (np.log(values) - values + 1)
+            signed_lengths = np.cumprod([1, *-np.sqrt(ratios[: size - 1, j])])  # relative to ‖z‖
+            weights[:size, j] = vectors @ (vectors[0] / np.sqrt(values)) / signed_lengths
+
+        roots = np.zeros(z.shape)
+        weights_left = iter(weights)
+
+        def add(residual: Floats) -> None:
+            np.add(roots, next(weights_left) * residual, out=roots)
+
+        if len(residuals) == len(weights):
+            for residual in residuals:
+                add(residual)
+        else:
+            add(z)
+            self._solve(z, tol, lambda _, residual: add(residual))
+        return roots, logdets
+
     def _probe(self, n_probes: int, tol: float) -> Probed:
         """Estimate log|K| and K⁻¹ from `n_probes` probes, which must be whole batches."""
         size = len(self)
         left = np.empty((size, n_probes))
         right = np.empty((size, n_probes))
-        logdets = np.full(n_probes, np.nan)
+        logdets = np.empty(n_probes)
 
         def probe_batch(first: int) -> Floats:
-            """Fill in some probes' columns, and return their sum for diag(GK̃)."""
+            """Fill in some probes' columns, and return their sum for diag(zzᵀK̃)."""
             batch = slice(first, first + _BATCH)
             z = np.where(np.random.default_rng(first).random((size, _BATCH)) < 0.5, -1.0, 1.0)
-            iterations: list[Iteration] = []
-            w = self._solve(z, tol, lambda iteration, _: iterations.append(iteration)) - z
-            left[:, batch] = self._scales * w / n_probes
-            right[:, batch] = self._scales * z
-            if np.isfinite(w).all():
-                for j in range(_BATCH):
-                    values, vectors = _lanczos_spectrum(iterations, j)
-                    logdets[first + j] = size * vectors[0] ** 2 @ (np.log(values) - values + 1)
-            products = self._times(z)  # K̃z, and so K̃w = z - K̃z
-            return (w * products + z * (z - products)).sum(axis=1) / 2
+            roots, logdets[batch] = self._inverse_roots(z, tol)
+            # uuᵀ - zzᵀ is the symmetric part of (u - z)(u + z)ᵀ.
+            left[:, batch] = self._scales * (roots - z) / n_probes
+            right[:, batch] = self._scales * (roots + z)
+            return (z * self._times(z)).sum(axis=1)
 
-        correction = sum(parallel_map(probe_batch, range(0, n_probes, _BATCH))) / n_probes
+        diagonal = sum(parallel_map(probe_batch, range(0, n_probes, _BATCH))) / n_probes
         return Probed(
             logdet=float(np.log(self._diagonal).sum() + logdets.mean()),
             logdet_error=float(logdets.std(ddof=1)) / math.sqrt(n_probes),
-            diagonal=(1 - correction) / self._diagonal,
+            diagonal=diagonal / self._diagonal,
             left=left,
             right=right,
         )
@@ -193,15 +215,12 @@ def probed_forms(rows: csr_array, probed: Probed) -> Floats:
     return np.maximum(forms, 0)
 
 
-def _lanczos_spectrum(iterations: list[Iteration], column: int) -> tuple[Floats, Floats]:
+def _lanczos_spectrum(steps: Floats, ratios: Floats) -> tuple[Floats, Floats]:
     """Return the eigenvalues and eigenvectors of T for one column of a solve.
 
     With the step sizes a and the ratios b of successive errors, T has 1/aₖ + bₖ₋₁/aₖ₋₁ on its
     diagonal and √bₖ/aₖ beside it.
     """
-    steps, ratios = np.array(iterations)[:, :, column].T
-    ratios = ratios[steps > 0][:-1]
-    steps = steps[steps > 0]
     diagonal = 1 / steps
     diagonal[1:] += ratios / steps[:-1]
     return eigh_tridiagonal(diagonal, np.sqrt(ratios) / steps[:-1])

@@ -47,7 +47,9 @@ def test_solves_are_exact_and_many_probes_approach_the_exact_factor(widths, monk
     assert difference.std() < 0.02 * exact.row_products().std()
 
 
-def test_a_draw_is_a_root_of_the_inverse_times_normals():
+@pytest.mark.parametrize("n_kept", [2, 1000])
+def test_a_draw_is_a_root_of_the_inverse_times_normals(n_kept, monkeypatch):
+    monkeypatch.setattr(iterative_corner, "_MOST_RESIDUALS_KEPT", n_kept)
     inverse = factors((2, 2, 1))[1].corner_inverse
     corner = (inverse.gram - inverse.border.T @ inverse.border).toarray()
     scales = corner.diagonal() ** -0.5
@@ -90,6 +92,26 @@ def test_an_iterative_fit_is_close_to_the_exact_one(formula, options, monkeypatc
     fit.save(tmp_path / "fit")
     loaded = gb.load(tmp_path / "fit")
     pd.testing.assert_frame_equal(loaded.get_prediction(DATA[:50]).summary_frame(), predicted)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_an_iterative_fit_is_close_when_the_rows_determine_the_effects(family, monkeypatch):
+    rng = np.random.default_rng(4)
+    eta = 9 + DATA.x / 10 + rng.normal(size=150)[DATA.a] + rng.normal(size=120)[DATA.b]
+    y = rng.normal(eta, 0.03) if family == "gaussian" else rng.poisson(np.exp(eta))
+    arguments = "y ~ x + (1 | a) + (1 | b)", DATA.assign(y=y)
+    exact = gb.fit(*arguments, family=family, use_t=False)
+    monkeypatch.setattr(crossed_iterative, "MOST_DENSE_COLUMNS", 10)
+    fit = gb.fit(*arguments, family=family, use_t=False)
+
+    assert (abs(fit.params - exact.params) < 0.01 * exact.bse).all()
+    errors, exact_errors = (
+        each.get_prediction(DATA[:200]).summary_frame()["mean_se"] for each in (fit, exact)
+    )
+    assert_allclose(errors, exact_errors, rtol=0.02)
+    # These are mostly the error of one shared constant, which 512 probes give to 3%.
+    effects, exact_effects = (each.random_effects["b"]["std_error"] for each in (fit, exact))
+    assert_allclose(effects, exact_effects, rtol=0.1)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
