@@ -172,7 +172,7 @@ def _family(judge: Entrant) -> Family:
     """Return the judge's family, if its deviance is a function of the mean alone."""
     family = family_of(judge.fit)
     spec = judge.frame.spec
-    if spec.response.is_survival or spec.layout.conditioned:
+    if not spec.has_row_means:
         raise DataError(
             "The first fit's likelihood is of times or of matched sets, which a mean for each row "
             "does not give. Enter the other model's score as a predictor in a fit of that kind."

@@ -377,6 +377,11 @@ class DesignSpec:
                 )
         return values
 
+    @property
+    def has_row_means(self) -> bool:
+        """Whether a row's mean is what predicts it: not so for times, or in matched sets."""
+        return not (self.response.is_survival or self.layout.conditioned)
+
     def strata_of(self, rows: Rows) -> Indices:
         """Return each row's baseline hazard in a Cox model: one past the last, if it is unseen."""
         if (strata := self.layout.strata) is None:

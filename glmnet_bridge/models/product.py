@@ -80,7 +80,7 @@ def product(frequency: Results, severity: Results, *, response: str | None = Non
         if not isinstance(fit, Results):
             raise TypeError(f"{part} must be what gb.fit returns; got {described(fit)}.")
         spec = fit._spec
-        if spec.response.kind == "classes" or spec.response.is_survival or spec.layout.conditioned:
+        if spec.response.kind == "classes" or not spec.has_row_means:
             raise ValueError(
                 f"A product needs one mean for each row, which the {part} does not give. Fit a "
                 "count, a probability or an amount."

@@ -176,8 +176,7 @@ def _scale_name(fit: FittedModel, outcome: Label) -> str:
 def _as_mean(fit: FittedModel, eta: float) -> str:
     """Give a linear predictor on the response's own scale, if it alone decides the mean."""
     family = fit.family
-    is_relative = fit._has(Feature.MATCHED_SETS) or fit._spec.response.is_survival
-    if is_relative or not family.mean_follows_link or family.link.name == "identity":
+    if not (fit._spec.has_row_means and family.mean_follows_link) or family.link.name == "identity":
         return ""
     kind = "probability" if fit._spec.response.kind == "binomial" else "mean"
     return f"\n({kind} {_number(float(family.link.inverse(eta)), 3)})"
