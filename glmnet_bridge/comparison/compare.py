@@ -357,7 +357,7 @@ def _assemble(
 
 def _measures(frame: ModelFrame, family: Family, means: Floats, folds: Indices) -> dict[str, float]:
     measures = {}
-    if not family.has_baseline_hazard:  # whose predictions are not means
+    if not frame.spec.response.is_survival:  # a censored time cannot be set against a mean
         measures = fit_measures(scored_columns(frame, means, family.link, folds), family)
     names = "calibration_slope", "observed_expected", "auc", "gini"
     return {name: measures.get(name, math.nan) for name in names}
@@ -370,6 +370,7 @@ def _described(
     weights = frame.observations.weights_or_ones()
     described = pd.DataFrame({"fold": folds, "observed": observed, "weight": weights}, frame.index)
     described.attrs["response"] = frame.spec.response_name
+    described.attrs["is_survival"] = frame.spec.response.is_survival
     if doubt := exposure_doubt(frame.spec, family.link):
         described.attrs["exposure_doubt"] = doubt
     if (offset := known_offset(frame, family.link)) is not None:

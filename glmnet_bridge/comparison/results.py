@@ -77,7 +77,8 @@ class Comparison(Savable):
         keeps it unless the folds are so many or so small as to describe single rows or groups.
     rows : DataFrame
         The rows held out: their `fold`, `observed` response and `weight`. A two-valued response is
-        1 for the baseline's event. If the baseline has an `offset` or `exposure`, so do they.
+        1 for the baseline's event, and a time to an event is 1 unless it is censored.
+        If the baseline has an `offset` or `exposure`, so do they.
         Frequency weights add `copies`, and each clustering adds its codes, as `group_1` and so on.
     predictions : dict
         Each model's means for those rows: a Series, or for classes a DataFrame.

@@ -86,7 +86,8 @@ def solve_small(
     shift, params, score = vectors
     gram, information, inverse = matrices
     # The start follows no step, and the core takes only full ones.
-    history = (Iteration(*records[0], math.nan), *[Iteration(*each, 1.0) for each in records[1:]])
+    steps = [Iteration(deviance, score_norm, 1.0) for deviance, score_norm in records[1:]]
+    history = (Iteration(*records[0], math.nan), *steps)
     evaluation = Evaluation(history[-1].deviance, score, DenseInformation(information))
     own = slice(design.n_columns)
     basis = Basis.shifted(shift[own], intercept)

@@ -56,6 +56,11 @@ def read_series(
     if isinstance(fits, Comparison):
         if data is not None or unseen != "raise":
             raise ValueError("A comparison has its own held-out rows. Leave out data= and unseen=.")
+        if fits.rows.attrs["is_survival"]:
+            raise ValueError(
+                "This plot sets each row's response against its mean, and a censored time is no "
+                "such response. Pass the fits to plots.calibration(time=), with data= for new rows."
+            )
         if not ranks and (doubt := fits.rows.attrs.get("exposure_doubt")):
             raise ValueError(f"A plot of rates needs to know {doubt}")
         return list(_held_out(fits))
