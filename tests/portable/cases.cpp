@@ -1,5 +1,6 @@
 #include "cases.hpp"
 
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -119,7 +120,7 @@ void check_likelihood(const std::string& name, Likelihood likelihood) {
 }
 
 void check_families() {
-    for (const Link link : {Link::logit, Link::probit, Link::cloglog, Link::cauchit}) {
+    for (const Link link : {Link::logit, Link::probit, Link::cloglog, Link::loglog, Link::cauchit}) {
         check_likelihood("binomial", {Family::binomial, 0, link});
         const Doubles tails = uniform(kRows, -30, 3);
         Doubles logs(kRows);
@@ -145,6 +146,22 @@ void check_ordinal() {
     record("ordinal", terms);
 }
 
+// Four classes between common thresholds, with the derivatives up to each order.
+void check_intervals(Link link) {
+    const auto between = [](double start, double width) {
+        return ClassInterval{start, width, std::log1p(-std::exp(-width)), 1 / std::expm1(width)};
+    };
+    const ClassInterval intervals[] = {{0, 0, 0, 0}, between(0, 0.7), between(0.7, 0.5), {1.2, 0, 0, 0}};
+    const auto classes = uniform<int>(kRows, 0, 4);
+    const Doubles y(classes.begin(), classes.end()), weights = uniform(kRows, 1, 2), eta = uniform(kRows, -1, 1);
+    for (const int order : {1, 2, 3}) {
+        Doubles tables(n_interval_tables(order) * kRows);
+        active_ordinal_kernels().interval_terms(link, order,
+                                                {kRows, 4, intervals, y.data(), weights.data(), eta.data(), tables.data(), kRows});
+        record("intervals of link " + std::to_string(static_cast<int>(link)) + " to order " + std::to_string(order), tables);
+    }
+}
+
 void check_coordinate_descent() {
     const Index size = 21;
     const Doubles l1(size, 0.3), l2(size, 0.1), lower(size, -0.5), upper(size, 0.5);
@@ -166,6 +183,18 @@ void check_coordinate_descent() {
     record("group descent", point, 1e-7);
 }
 
+// Record the deviances along a path with `size` coefficients, and destroy its solver.
+void record_path(const std::string& name, PathSolver* solver, Index size, const Doubles& lambdas) {
+    const Index n = lambdas.size();
+    Doubles deviances(n), values(n * size);
+    std::vector<Index> counts(n), coordinates(n * size);
+    const Index n_solved = active_path_kernels().solve(
+        solver, {n, lambdas.data(), -9, 0, deviances.data(), counts.data(), n * size, coordinates.data(), values.data()});
+    active_path_kernels().destroy(solver);
+    if (n_solved < n) deviances.assign(n, 0);  // an answer of zeros never agrees
+    record(name, deviances, 1e-6);
+}
+
 // A logistic path with one output, or a multinomial one with several, without an intercept.
 void check_path(Index n_outputs) {
     const Index p = 150, size = n_outputs * p;
@@ -181,18 +210,23 @@ void check_path(Index n_outputs) {
     std::vector<Index> slots(p);
     std::iota(slots.begin(), slots.end(), 0);
     const Likelihood logistic{Family::binomial, 0, Link::logit};
-    const PathKernels& kernels = active_path_kernels();
-    PathSolver* solver = kernels.on_rows(
+    PathSolver* solver = active_path_kernels().on_rows(
         {n_outputs, p, ones.data(), l2.data(), lower.data(), upper.data(), zeros.data(), scores.data(), 1, 0.1, 1e-15, 0, 100, size},
         {&problem.view, slots.data(), zeros.data(), ones.data(), ones.data(), n_outputs > 1 ? nullptr : &logistic,
          {y.data(), weights.data(), nullptr}});
-    const Doubles lambdas{0.04, 0.035, 0.03, 0.02, 0.015, 0.01, 0.002};
-    const Index n = lambdas.size();
-    Doubles deviances(n), values(n * size);
-    std::vector<Index> counts(n), coordinates(n * size);
-    kernels.solve(solver, {n, lambdas.data(), -9, 0, deviances.data(), counts.data(), n * size, coordinates.data(), values.data()});
-    kernels.destroy(solver);
-    record("path of " + std::to_string(n_outputs), deviances, 1e-6);
+    record_path("path of " + std::to_string(n_outputs), solver, size, {0.04, 0.035, 0.03, 0.02, 0.015, 0.01, 0.002});
+}
+
+// Least squares on columns that all have the same correlation.
+void check_path_on_gram() {
+    const Index p = 45;
+    const Doubles ones(p, 1), zeros(p), l2(p, 0.1), lower(p, -0.05), upper(p, 9), scores = uniform(p, -0.1, 0.1);
+    Doubles gram(p * p, 0.2);
+    for (Index j = 0; j < p; ++j) gram[j * p + j] = 1;
+    PathSolver* solver = active_path_kernels().on_gram(
+        {1, p, ones.data(), l2.data(), lower.data(), upper.data(), zeros.data(), scores.data(), 1, 0.1, 1e-15, 0, 100, p},
+        gram.data());
+    record_path("path on a Gram", solver, p, {0.08, 0.06, 0.04, 0.02, 0.002});
 }
 
 Op operation(OpKind kind, Features source, Features target, Index units, Index params) {
@@ -252,6 +286,22 @@ void check_adam() {
     record("Adam", state);
 }
 
+// The table of a numeric input and a factor, with enough units for a whole vector and a ragged one.
+void check_embedding_table() {
+    const Index units = 19, n_rows = 9, size = n_rows * units, starts[] = {0, 5, n_rows};
+    const float scales[] = {0.5f, 0}, shares[] = {0.1f, 0.2f, 0.4f, 0.2f, 0.1f, 0.4f, 0.3f, 0.2f, 0.1f};
+    const Increments layout{2, units, starts, scales, shares};
+    const StochasticKernels& kernels = active_stochastic_kernels();
+    auto values = uniform<float>(size, -1, 1);
+    record("norm", std::vector<float>{kernels.norm(size, values.data())});
+    kernels.shrink_rows(n_rows, units, 2.4f, values.data());  // about the length of a row, so some vanish
+    record("shrunken rows", values);
+    kernels.to_table(layout, values.data());
+    record("table", values);
+    kernels.to_increments(layout, values.data());
+    record("increments", values);
+}
+
 void check_encoded_network(Nonlinearity activation) {
     const Index starts[] = {0, 5, 10}, rows[] = {0, 7, 8, 100, kRows - 1};
     const char interpolates[] = {true, true};
@@ -275,13 +325,16 @@ std::vector<Answer> run_cases() {
     check_compensated_sum();
     check_families();
     check_ordinal();
+    for (const Link link : {Link::logit, Link::probit, Link::cloglog, Link::loglog, Link::cauchit}) check_intervals(link);
     check_coordinate_descent();
     for (const Index n_outputs : {1, 3}) check_path(n_outputs);
+    check_path_on_gram();
     for (const auto function : {Nonlinearity::logistic, Nonlinearity::tanh, Nonlinearity::softplus, Nonlinearity::silu}) {
         check_network(active_network_kernels().in_float, function);
         check_network(active_network_kernels().in_double, function);
     }
     check_adam();
+    check_embedding_table();
     for (const auto activation : {Nonlinearity::silu, Nonlinearity::softplus}) check_encoded_network(activation);
     return answers;
 }
