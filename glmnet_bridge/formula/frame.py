@@ -205,8 +205,8 @@ class ModelFrame:
 
     @property
     def index(self) -> pd.Index:
-        """The labels of the rows used."""
-        return self.source.index if self.kept is None else self.source.index[self.kept]
+        """The labels of the rows used, in an index of their own, which a caller may rename."""
+        return self.source.index.view() if self.kept is None else self.source.index[self.kept]
 
     @property
     def observations(self) -> Observations:

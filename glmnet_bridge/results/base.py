@@ -312,7 +312,7 @@ class FormulaResults(Exportable, ABC):
         frame = self._rows().frame
         if frame.spec.response.counts_classes:
             frame = frame.take(first_rows(Rows(frame.source, frame.kept)))
-        return NewRows(frame.design, frame.offset, frame.index.view(), None, frame.source)
+        return NewRows(frame.design, frame.offset, frame.index, None, frame.source)
 
     def _rows_per_unit(
         self, new: TableLike | None, offset: RowValues, exposure: RowValues, unseen: Unseen
