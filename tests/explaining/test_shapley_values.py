@@ -192,7 +192,8 @@ def test_a_variable_named_base():
     rows = TRAIN.rename(columns={"a": "base"})
     fit, usual = gaussian("y ~ base * d", rows), gaussian("y ~ a * d")
     assert_frame_equal(fit.explain(), usual.explain().rename(columns={"a": "`base`"}))
-    assert_frame_equal(fit.reasons(), usual.reasons().replace("a", "base"))
+    expected = usual.reasons().astype("string").replace("a", "base")
+    assert_frame_equal(fit.reasons().astype("string"), expected)
 
 
 def test_reasons_say_what_they_are_for():
