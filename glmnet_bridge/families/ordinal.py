@@ -35,7 +35,7 @@ from glmnet_bridge.likelihoods.base import Curvature, Likelihood, RowTerms
 from glmnet_bridge.likelihoods.curvature import EntryCurvature, RowCurvature
 from glmnet_bridge.likelihoods.thresholds import ThresholdRows
 
-_MOST_CLASSES = 101
+_MOST_CLASSES = 101  # effects take time in the square of their number, though the fit does not
 
 
 class Ordinal(Classes, PartedFamily):

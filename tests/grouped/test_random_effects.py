@@ -309,3 +309,47 @@ def test_a_variance_just_above_zero_has_the_likelihoods_upper_limit(ratio):
     most = optimize.brentq(lambda each: criterion(each) - criterion(ratio) - 1.96**2, ratio, 100)
     limit = np.sqrt((most - 1) / 12)
     assert fit.variance_components["conf_high"].iloc[0] == pytest.approx(limit, rel=0.03)
+
+
+@pytest.mark.parametrize("ratio", [300, 3000])
+@pytest.mark.parametrize("terms", ["(1 | g) + (1 | h)", "(1 | g/h)", "(1 + x || g)"])
+def test_a_small_variance_is_found_beside_a_vast_one(terms, ratio):
+    rng = np.random.default_rng(0)
+    g, h = rng.integers([[8], [10]], size=(2, 200))
+    x = rng.normal(size=200)
+    of_large = np.eye(8)[g]
+    of_small = {
+        "(1 | g) + (1 | h)": np.eye(10)[h],
+        "(1 | g/h)": np.eye(80)[10 * g + h],
+        "(1 + x || g)": of_large * x[:, None],
+    }[terms]
+    y = x + of_large @ rng.normal(0, ratio, 8) + rng.normal(size=200)
+    y += of_small @ rng.normal(0, 0.4, of_small.shape[1])
+
+    def restricted_criterion(log_ratios):
+        """Minus the REML log-likelihood, from the QR form of penalised least squares."""
+        random = np.c_[of_large * np.exp(log_ratios[0]), of_small * np.exp(log_ratios[1])]
+        rows = np.c_[random, np.ones(200), x, y]
+        prior = np.eye(random.shape[1], rows.shape[1])
+        *pivots, residual = np.abs(np.linalg.qr(np.r_[rows, prior], "r").diagonal())
+        return np.log(pivots).sum() + 99 * (1 + np.log(2 * np.pi * residual**2 / 198))
+
+    best = optimize.minimize(restricted_criterion, np.log([ratio, 0.4]), method="Nelder-Mead")
+    fit = gb.fit(f"y ~ x + {terms}", {"y": y, "x": x, "g": g, "h": h}, family="gaussian")
+    assert_allclose(fit.llf, -best.fun, atol=1e-4)
+    assert (fit.variance_components["sd"] > 0.1).all()
+
+
+def test_correlated_effects_are_found_beside_a_vast_variance():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame(rng.integers(10, size=(250, 2)), columns=["g", "h"])
+        data["x"] = rng.normal(size=250)
+        data["y"] = rng.normal(size=250) + rng.normal(0, 0.3, 10)[data.h] * (1 - data.x)
+        data["y"] += rng.normal(0, 800, 10)[data.g]
+        # So vast a variance shrinks nothing, and its effects might as well be fixed.
+        fit, fixed = (
+            gb.fit(f"y ~ x + (1 + x | h) + {term}", data, family="gaussian")
+            for term in ("(1 | g)", "C(g)")
+        )
+        assert_allclose(fit.bse["x"], fixed.bse["x"], rtol=0.01)

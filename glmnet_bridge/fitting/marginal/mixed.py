@@ -156,23 +156,43 @@ class LaplaceSearch:
                 return
 
     def _search_from_start(self, progress: Progress) -> None:
-        """Minimise L from the starting values, and again from larger ones if a variance is zero.
-
-        When several random effects can explain the same variation, zero may be a local optimum.
-        """
+        """Minimise L from the starting values, and search again if a variance ends at zero."""
         random = self.laplace.problem.random
         self._solution = self._descend_or_refuse(self._start, progress)
         theta = self.laplace.problem.split(self._with_exact_zeros(self._solution)).theta
-        if len(theta) == 1 or theta[random.is_diagonal].all():
+        if theta[random.is_diagonal].all():
             return
+        # When several random effects can explain the same variation, zero may be a local optimum.
+        if len(theta) > 1:
+            wider = np.r_[_RESTART_SCALE * self._start[: len(theta)], self._start[len(theta) :]]
+            self._search_again(wider, progress)
+        if self._may_have_false_zero(self._solution):
+            self._search_again(self._with_zeros_restarted(self._solution), progress)
+
+    def _search_again(self, start: Floats, progress: Progress) -> None:
+        """Search from another start, and keep its solution if that is the better."""
         first_modes = self.modes
-        wider = np.r_[_RESTART_SCALE * self._start[: len(theta)], self._start[len(theta) :]]
-        second = self._descend(wider, progress)
+        second = self._descend(start, progress)
         best = self._solution.evaluation.deviance
         if second and second.converged and second.evaluation.deviance < best - 1e-3:
             self._solution = second
         else:
             self.laplace.latest = first_modes
+
+    def _may_have_false_zero(self, solution: Solution) -> bool:
+        """Say whether L may fall away from a standard deviation that has come to rest at zero.
+
+        One can collapse while a much larger one is still far from its estimate. Its gradient is
+        then too small to bring it back, but still points outwards. Among correlated effects the way
+        out may be a combination of them, which the gradient's signs do not show.
+        """
+        problem = self.laplace.problem
+        is_diagonal = problem.random.is_diagonal
+        is_zero = is_diagonal & (problem.split(self._with_exact_zeros(solution)).theta == 0)
+        if not is_diagonal.all():
+            return bool(is_zero.any())
+        directions = np.sign(solution.params) * np.sign(solution.evaluation.score)
+        return bool((problem.split(directions).theta[is_zero] >= 0).any())
 
     def llf_without_variances(self) -> float:
         """Return the maximum of -L/2 with every variance at zero, or NaN if none is found."""
