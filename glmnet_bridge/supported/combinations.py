@@ -349,12 +349,6 @@ CONFLICTS: tuple[Conflict, ...] = (
     ),
     *_without_penalised_terms(Feature.CLASSIC, "This model"),
     # Standard errors
-    _needs(
-        Feature.LEVERAGES,
-        Feature.ROW_LEVERAGE,
-        "{first} needs one leverage for each row, which the {family} family does not have. Pass "
-        "'HC0' or 'HC1'.",
-    ),
     _never(
         Feature.RANDOM_EFFECTS,
         Feature.ROW_SANDWICH,

@@ -80,6 +80,11 @@ def cluster_spectra(data: Dataset, root: Floats, information: Floats, power: flo
     return heavy._replace(light=light)
 
 
+def row_spectra(rows: WorkingRows, root: Floats) -> Batch:
+    """Decompose each row as a cluster of its own."""
+    return _of_small_clusters(rows, np.ones((rows.n_rows, 1), bool), root)
+
+
 def _heaviest(leverages: Floats, work: Floats) -> Mask:
     """Mark the clusters that are not light, as many of them as the limit on work allows."""
     order = np.argsort(-leverages, kind="stable")

@@ -19,7 +19,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.linalg import block_diag
 
-from glmnet_bridge._typing import Floats, Indices
+from glmnet_bridge._typing import Floats, Indices, Mask
 from glmnet_bridge.errors import DataError
 from glmnet_bridge.fitting.effects import level_codes
 from glmnet_bridge.fitting.estimate import Estimate
@@ -192,9 +192,7 @@ class WithAbsorbedEffects(Linearised):
 
     def clustered(self, data: Dataset, power: float) -> Clustered:
         original = cast(WorkingRows, data)
-        has_effects = np.ones(original.scores.shape[1], bool)
-        if original.design.owners is not None:  # only the main formula has them
-            has_effects[1:] = False
+        has_effects = _has_effects(original)
         groupings = []
         for term in self.terms if original.cluster is not None else ():
             cells = Cells.of(data, LevelCodes(partial(_levels_of, term), term.n_levels))
@@ -213,26 +211,28 @@ class WithAbsorbedEffects(Linearised):
         return _with_cores_joined(covariances, signs)
 
     def leverages(self) -> Floats:
-        """Return the leverage h of one copy of each row, in a model of one linear predictor.
+        """Return the leverage h of one copy of each row, in each linear predictor.
 
         With one grouping, h = λ + hₓ: the row's share of its level's information, and its leverage
         on the other columns. Each further grouping multiplies 1 - h by its own 1 - λ, which is
         exact for the effects of a balanced panel. A row that is alone in a level has no score, so
-        it is given no leverage.
+        it is given no leverage. With several linear predictors hₓ is a matrix, and is left out.
         """
         rows = cast(WorkingRows, self.data)
-        weights = rows.own_weights()[:, 0]
-        of_copy = weights / rows.frequencies_or_ones()
+        weights = rows.own_weights() * _has_effects(rows)
+        of_copy = weights / rows.frequencies_or_ones()[:, None]
         of_terms = []
         for term in self.terms:
             codes = _levels_of(term, rows)
-            totals = np.bincount(codes, weights)[codes]
+            totals = np.column_stack([np.bincount(codes, column) for column in weights.T])[codes]
             of_terms.append(of_copy / np.where(totals > 0, totals, np.inf))
         shares = np.sort(of_terms, axis=0)
-        inverse = cast(LowRankCovariance, self.inverse)
-        columns = rows.along(inverse.loadings)[:, 0]
-        of_columns = of_copy * np.einsum("ij,ij->i", columns @ inverse.core, columns)
-        left = (1 - shares[-1] - of_columns) * np.prod(1 - shares[:-1], axis=0)
+        left = 1 - shares[-1]
+        if weights.shape[1] == 1:
+            inverse = cast(LowRankCovariance, self.inverse)
+            columns = rows.along(inverse.loadings)[:, 0]
+            left -= of_copy * np.einsum("ij,ij->i", columns @ inverse.core, columns)[:, None]
+        left *= np.prod(1 - shares[:-1], axis=0)
         return np.where(shares[-1] > robust.FULL_LEVERAGE, 0, 1 - left)
 
     def n_singletons(self) -> int:
@@ -262,6 +262,14 @@ class WithAbsorbedEffects(Linearised):
         assert isinstance(model_based, LowRankCovariance)
         assert self.loadings is not None
         return replace(model_based, loadings=self.loadings, core=core)
+
+
+def _has_effects(rows: WorkingRows) -> Mask:
+    """Mark the linear predictors that have absorbed effects."""
+    has_effects = np.ones(rows.scores.shape[1], bool)
+    if rows.design.owners is not None:  # only the main formula has them
+        has_effects[1:] = False
+    return has_effects
 
 
 def _levels_of(term: RandomTerm, rows: WorkingRows) -> Indices:

@@ -78,16 +78,23 @@ class RiskSetRows(FormedRows):
         return self.working_weights
 
     def copy_leverages(self, bread: Floats) -> Floats:
-        """Return the leverage of one copy of each row: on the coefficients, and on its baseline."""
+        """Return the leverage of one copy of each row: on the coefficients, and on its baseline.
+
+        There is a column for each working predictor. A cause's two have the same leverage.
+        """
         assert self.follow_up is not None
         strata = self.follow_up.strata
         strata = np.zeros(self.n_rows, np.int64) if strata is None else strata
-        expected = self.working_weights[:, 0]
-        totals = np.bincount(strata, expected)[strata]
+        expected = self.working_weights[:, ::2]
+        totals = np.column_stack([np.bincount(strata, of_cause) for of_cause in expected.T])[strata]
         shares = expected / np.where(totals > 0, totals, np.inf)
         shares[shares > FULL_LEVERAGE] = 0  # a row that is alone at risk has no score
-        on_coefs = self.leverages(bread @ inverse_root(bread))
-        return (shares + (1 - shares) * on_coefs) / self.frequencies_or_ones()
+        root = bread @ inverse_root(bread)
+        pieces = (piece.columns(root) for piece in self.pieces())
+        by_predictor = np.concatenate([np.einsum("ikj,ikj->ik", *columns) for columns in pieces])
+        on_coefs = by_predictor[:, ::2] + by_predictor[:, 1::2]
+        by_cause = (shares + (1 - shares) * on_coefs) / self.frequencies_or_ones()[:, None]
+        return np.repeat(by_cause, 2, axis=1)
 
     def weigh(self, columns: Floats) -> Floats:
         return self.working_weights[:, :, None] * columns

@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "cluster")
 #: The power of (1 - leverage) that divides a cluster's score. See `spectra`.
 CLUSTER_POWERS = {"CR2": 0.5, "CR3": 1.0}
-#: The power of (1 - leverage) that divides a squared score.
-LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
+#: The power of (1 - leverage) that divides a row's score. See `leverage`.
+LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 FULL_LEVERAGE = 1 - 1e-9
 _FEW_CLUSTERS = 30
 _TOO_FEW_CLUSTERS = 10
@@ -48,12 +48,13 @@ class Scores(NamedTuple):
     """Row i's score for the k-th set of coefficients is ``values[k, i]`` times row i of `design`.
 
     If the design has `owners`, each column has a score only in its own linear predictor's set.
-    The values include every weight. HC2 and HC3 need the `leverages` of single observations.
+    The values include every weight, and any correction of HC2 or HC3, which is undefined for
+    `n_full_leverage` of the rows.
     """
 
     design: Design
     values: Floats
-    leverages: Floats | None = None
+    n_full_leverage: int = 0
 
 
 Scorer = Callable[[Any], Scores]
@@ -204,9 +205,7 @@ def sandwich(
             bread = DenseCovariance(bread.dense())
     else:
         loading = bread.loadings[:, :1] if isinstance(bread, LowRankCovariance) else None
-        meat, first, n_full = data.total(
-            _row_meat, scorer, LEVERAGE_POWERS.get(cov_type, 0), loading
-        )
+        meat, first, n_full = data.total(_row_meat, scorer, loading)
         factor = nobs * per_residual if cov_type == "HC1" else 1
     if n_full or nobs <= rank:  # residuals that are bound to be zero say nothing of the variance
         factor = math.nan
@@ -271,15 +270,10 @@ def around(bread: Covariance, meat: Information | csr_array, first: Floats | Non
 
 
 def _row_meat(
-    part: Observations, scorer: Scorer, power: int, loading: Floats | None
+    part: Observations, scorer: Scorer, loading: Floats | None
 ) -> tuple[Information, Floats | None, int]:
-    design, values, leverages = scorer(part)
+    design, values, n_full = scorer(part)
     weights = 1 / part.frequencies_or_ones()
-    n_full = 0
-    if power:
-        assert leverages is not None
-        n_full = int(np.count_nonzero(leverages > FULL_LEVERAGE))
-        weights /= (1 - np.minimum(leverages, FULL_LEVERAGE)) ** power
     if design.owners is not None:
         products = Parts(design, len(values)).outer_products(values * np.sqrt(weights))
         return DenseInformation(products), None, n_full

@@ -131,6 +131,11 @@ class WorkingRows(Observations):
             return self.design.quadratic_forms(root @ root.T) * self.own_weights()[:, 0]
         return self._leverages_from_columns(root)
 
+    def predictor_covariances(self, root: Floats) -> Floats:
+        """Return each row's K by K matrix XRRᵀXᵀ, where R is `root`."""
+        columns = self.along(root)
+        return columns @ columns.transpose(0, 2, 1)
+
     def unit_scores(self) -> Scores:
         """Return what the meat of a sandwich is made from."""
         return Scores(self.design, np.ascontiguousarray(self.scores.T))
@@ -156,10 +161,10 @@ class WorkingRows(Observations):
         )
 
     def _leverages_from_columns(self, root: Floats) -> Floats:
-        pieces = (piece.columns(root) for piece in self._pieces())
+        pieces = (piece.columns(root) for piece in self.pieces())
         return np.concatenate([np.einsum("ikj,ikj->i", *columns) for columns in pieces])
 
-    def _pieces(self) -> Iterator[Self]:
+    def pieces(self) -> Iterator[Self]:
         """Cut the rows into runs that are short enough to form their columns."""
         most_rows = ENTRIES_AT_ONCE // max(self.n_coefs * self.scores.shape[1], 1) + 1
         chunks = self.response.whole_sets(row_chunks(self.n_rows, at_most=most_rows))

@@ -19,7 +19,7 @@ from glmnet_bridge._typing import Floats
 from glmnet_bridge.errors import DataError, check_choice
 from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
-from glmnet_bridge.inference.covariance.leverage import glm_scores
+from glmnet_bridge.inference.covariance.leverage import glm_leverages, score_and_weight
 from glmnet_bridge.inference.goodness import Goodness
 from glmnet_bridge.inference.summary import format_pvalue
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
@@ -107,8 +107,8 @@ def _excess_variance(part: Observations, family: Family, estimate: Estimate) -> 
     if family.response_kind == "binomial":
         variance_slope = 1 - 2 * family.link.inverse(eta)
         informative = np.maximum(1 - 1 / size, 0)
-    leverages = glm_scores(part, family, estimate, True).leverages
-    assert leverages is not None
+    _, weight = score_and_weight(part, family, estimate)
+    leverages = glm_leverages(part, estimate, weight)
     excess = np.where(informative > 0, residual**2 - variance_slope * residual - variance, 0)
     expected = variance * informative
     terms = [excess + leverages * expected, expected * (1 - leverages)]

@@ -23,7 +23,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.formula import Term
 from glmnet_bridge.inference import goodness
-from glmnet_bridge.inference.covariance.leverage import glm_scores, score_and_weight
+from glmnet_bridge.inference.covariance.leverage import glm_leverages, score_and_weight
 from glmnet_bridge.inference.covariance.robust import FULL_LEVERAGE
 from glmnet_bridge.inference.tests.hypotheses import upper_tail
 from glmnet_bridge.linalg.observations import Observations
@@ -130,8 +130,8 @@ class Influence:
 
     @cached_property
     def _leverages(self) -> Floats:
-        leverages = glm_scores(self._rows, self._family, self._estimate, True).leverages
-        assert leverages is not None
+        _, weight = score_and_weight(self._rows, self._family, self._estimate)
+        leverages = glm_leverages(self._rows, self._estimate, weight)
         return np.where(np.isinf(self._eta), np.nan, np.clip(leverages, 0, 1))
 
     @property

@@ -8,7 +8,9 @@ With u and I the score and information, and β the fitted coefficients, the effi
 
     u_γ - I_γβ I_ββ⁻¹ u_β,   with the variance   I_γγ - I_γβ I_ββ⁻¹ I_βγ.
 
-A robust test takes the variance from the rows' score residuals instead.
+A robust test takes the variance from the rows' score residuals instead. A row that is the share h
+of its risk sets pulls their means towards itself, so the log-rank test divides its residual by
+√(1 - h), as HC2 does. That makes the variance unbiased for equal weights, even in strata of two.
 
 References: Mantel (1966); Grambsch and Therneau (1994), Proportional hazards tests and diagnostics
 based on weighted residuals.
@@ -23,6 +25,12 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
+from glmnet_bridge.inference.covariance.totals import (
+    counting_cells_once,
+    partitions,
+    variances_of_totals,
+)
+from glmnet_bridge.inference.scored import dense_ranks
 from glmnet_bridge.inference.survival import units
 from glmnet_bridge.inference.survival.counting import EventCounts
 from glmnet_bridge.inference.survival.product_limit import ProductLimit
@@ -32,6 +40,7 @@ from glmnet_bridge.linalg.ties import earliest_tie
 TEST_COLUMNS = ["statistic", "df", "pvalue"]
 TRANSFORMS = ("km", "identity", "log")
 _NO_VARIANCE = 1e-10  # of a group's score, for each event, which is zero but for rounding
+_GREATEST_SHARE = 0.99
 
 
 def logrank_test(
@@ -43,13 +52,27 @@ def logrank_test(
     ones = np.ones(len(counts.at_risk))
     score = counts.score(indicators, ones)
     if is_robust:
-        covariance, df = _robust(counts.score_residuals(indicators, ones), rows)
+        residuals = counts.score_residuals(indicators, ones)
+        residuals /= np.sqrt(1 - _shares_of_risk_sets(counts, rows))[:, None]
+        covariance, df = _robust(residuals, rows)
         return units.score_test(score, covariance, df)
     for_ties = (counts.at_risk - counts.event_totals) / np.maximum(counts.at_risk - 1, 1)
     covariance = counts.information(indicators, for_ties)
     # Leave out any group that is never at risk beside another, since its score has no variance.
     is_seen = covariance.diagonal() > _NO_VARIANCE * counts.event_totals.sum()
     return units.score_test(score[is_seen], covariance[np.ix_(is_seen, is_seen)])
+
+
+def _shares_of_risk_sets(counts: EventCounts, rows: Observations) -> Floats:
+    """Return h for one copy of each row: its mean share, with its expected events as weights."""
+    of_copy = rows.weights_or_ones() / rows.frequencies_or_ones()
+    # A row that is alone at risk has no residual, so such times do not count.
+    n_at_risk = counts.sets.weighted(np.zeros(rows.n_rows), rows.frequencies_or_ones()).at_risk()
+    has_company = 1.0 * (n_at_risk > 1)
+    expected = counts.expected(has_company)
+    weighted_shares = of_copy * counts.expected(has_company / counts.at_risk)
+    shares = weighted_shares / np.where(expected > 0, expected, np.inf)
+    return np.minimum(shares, _GREATEST_SHARE)
 
 
 def transformed_times(rows: Observations, times: Floats, cause: int, transform: str) -> Floats:
@@ -98,6 +121,28 @@ def proportional_hazards_test(
 
 
 def _robust(residuals: Floats, rows: Observations) -> tuple[Floats, float]:
-    """Return the covariance of a score, and its degrees of freedom."""
-    covariance = units.multipliers(residuals, rows).T @ residuals
-    return (covariance + covariance.T) / 2, units.degrees_of_freedom(rows)
+    """Return the covariance of a score, and its degrees of freedom.
+
+    The units' residuals are centred on their plain mean. Centring in proportion to weight, as suits
+    an estimate, would take most from the heavy units just when they have made the score large.
+    """
+    if rows.strata is not None:
+        covariance = units.multipliers(residuals, rows).T @ residuals
+        return (covariance + covariance.T) / 2, units.degrees_of_freedom(rows)
+    weights = rows.weights_or_ones()
+    copies = rows.frequencies_or_ones()
+    df = float(variances_of_totals(weights, weights, copies, rows.clusterings).dfs[0])
+    if rows.cluster is None:
+        return _covariance_of_total(residuals / copies[:, None], copies), df
+    by_partition = []
+    for clusters in partitions(rows.clusterings):
+        sums = units.sums_by(dense_ranks(clusters), residuals)
+        by_partition.append(_covariance_of_total(sums, np.ones(len(sums))))
+    return counting_cells_once(np.array(by_partition)), df
+
+
+def _covariance_of_total(values: Floats, copies: Floats) -> Floats:
+    """Take a row of `values` for each kind of independent unit, of which there are `copies`."""
+    count = copies.sum()
+    centred = values - copies @ values / count
+    return (centred.T * copies) @ centred * (count / (count - 1) if count > 1 else math.nan)

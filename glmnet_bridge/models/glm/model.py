@@ -197,7 +197,7 @@ class Multinomial:
             As for `glmnet_bridge.fit`.
         batch_size, seed
             For "sgd", as there.
-        cov_type : {"nonrobust", "HC0", "HC1"}, optional
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3"}, optional
         start_params : array or DataFrame, optional
             Coefficients to start from, laid out as the results' `params`.
         """

@@ -1,6 +1,8 @@
 """The robust covariance of a linear predictor's coefficients."""
 
+from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import cast
 
 import numpy as np
@@ -11,11 +13,17 @@ from glmnet_bridge.fitting.options import GLMOptions
 from glmnet_bridge.inference.covariance import robust
 from glmnet_bridge.inference.covariance.bias_reduced import bias_reduced
 from glmnet_bridge.inference.covariance.interval_rows import IntervalRows
-from glmnet_bridge.inference.covariance.leverage import glm_scores
+from glmnet_bridge.inference.covariance.leverage import (
+    glm_scores,
+    inflations,
+    scores_given_leverages,
+    scores_of_several_predictors,
+)
 from glmnet_bridge.inference.covariance.linearised import (
     Linearised,
     WithAbsorbedEffects,
     WithRandomEffects,
+    inverse_root,
     linearised,
 )
 from glmnet_bridge.inference.covariance.risk_set_rows import (
@@ -28,6 +36,7 @@ from glmnet_bridge.inference.covariance.stratified import allowing_for_strata
 from glmnet_bridge.inference.covariance.working_rows import WorkingRows, unit_scores
 from glmnet_bridge.likelihoods.base import Curvature
 from glmnet_bridge.linalg.covariance import DenseCovariance
+from glmnet_bridge.linalg.observations import Dataset
 from glmnet_bridge.results.fitted import FittedModel
 from glmnet_bridge.supported.features import Feature
 
@@ -73,21 +82,24 @@ def linearise(fit: FittedModel, estimate: Estimate) -> Linearised:
 def _conventional(fit: FittedModel, estimate: Estimate, cov_type: str) -> Sandwich:
     rows, family = fit._as_fitted()
     bread = estimate.inverse_information
+    power = robust.LEVERAGE_POWERS.get(cov_type, 0.0)
+    nobs = fit.nobs
     scorer: robust.Scorer
     if family.joint_likelihood.row_loss is None:
         nobs = fit.nobs if family.has_baseline_hazard else rows.n_rows
         rows = rows.apply(WorkingRows.at_fit, family, estimate, Curvature.NONE)
         rows = rows.apply(as_independent)
         scorer = unit_scores
-        if cov_type in robust.LEVERAGE_POWERS:
+        if power:
             leverages = cast(RiskSetRows, rows).copy_leverages(bread.dense())
-            scorer = partial(_scores_with_leverages, leverages)
+            scorer = partial(scores_given_leverages, leverages=leverages, power=power)
+    elif power and (len(family.predictors) > 1 or family.has_thresholds):
+        model = linearise(fit, estimate)
+        rows = model.data
+        root = inverse_root(_information(rows, model))
+        scorer = partial(scores_of_several_predictors, root=root, power=power)
     else:
-        nobs = fit.nobs
-        needs_leverages = cov_type in robust.LEVERAGE_POWERS
-        scorer = partial(
-            glm_scores, family=fit.family, estimate=estimate, with_leverages=needs_leverages
-        )
+        scorer = partial(glm_scores, family=fit.family, estimate=estimate, power=power)
     sandwich = robust.sandwich(rows, scorer, bread, cov_type, nobs, estimate.edf)
     for part in fit._others:
         sandwich = part.amend_sandwich(sandwich, cov_type)
@@ -104,20 +116,34 @@ def _conventional_beside_effects(fit: FittedModel, estimate: Estimate, cov_type:
     model = linearise(fit, estimate)
     nobs = fit.nobs
     rank = len(model.bread)
+    clustered = model.clustered(model.data, power=0)
     scorer: robust.Scorer = unit_scores
     if isinstance(model, WithAbsorbedEffects):
         # A row that is alone in its level is fitted exactly, and is no observation of the rest.
         n_singletons = model.n_singletons()
         nobs -= n_singletons
         rank = estimate.rank - n_singletons * estimate.linear.n_sets
-        if cov_type in robust.LEVERAGE_POWERS:
-            scorer = partial(_scores_with_leverages, model.leverages())
-    clustered = model.clustered(model.data, power=0)
+        if power := robust.LEVERAGE_POWERS.get(cov_type):
+            scorer = partial(_scores_beside_absorbed_effects, model=model, power=power)
     bread = DenseCovariance(model.bread)
     sandwich = robust.sandwich(clustered.rows, scorer, bread, cov_type, nobs, rank)
     core = sandwich.covariance.dense() + model.smoothing_bias()
     return sandwich._replace(covariance=clustered.covariance(core))
 
 
-def _scores_with_leverages(leverages: Floats, rows: WorkingRows) -> robust.Scores:
-    return rows.unit_scores()._replace(leverages=leverages)
+def _scores_beside_absorbed_effects(
+    rows: WorkingRows, model: WithAbsorbedEffects, power: float
+) -> robust.Scores:
+    leverages = model.leverages()
+    if rows.scores.shape[1] == 1:
+        return scores_given_leverages(rows, leverages, power)
+    # The effects' leverages include that of their overall level, so its columns are left out.
+    is_counted = np.arange(len(model.bread)) < len(model.bread) - model.n_overall
+    root = inverse_root(_information(rows, model) * np.outer(is_counted, is_counted))
+    rows = replace(rows, scores=rows.scores * inflations(leverages, power))
+    return scores_of_several_predictors(rows, root, power)
+
+
+def _information(data: Dataset, model: Linearised) -> Floats:
+    """Return the information of some `WorkingRows`, with the model's penalty."""
+    return data.total(methodcaller("information")) + model.penalty()
