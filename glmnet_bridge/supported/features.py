@@ -51,7 +51,6 @@ class Feature(StrEnum):
     CONDITIONAL_LIKELIHOOD = "the binomial family under the logit link"
     LEAST_SQUARES = "the Gaussian family under the identity link"
     FIRTH_CORRECTION = "the binomial or Poisson family"
-    ROW_LEVERAGE = "one leverage for each row"
     MARGINAL_LIKELIHOOD = "random effects or Gaussian repeated measures"
     QUASI_LIKELIHOOD = "a quasi-likelihood"
     DISPERSION_PREDICTOR = "a likelihood with a dispersion or a shape"
@@ -135,7 +134,6 @@ def family_features(family: Family) -> Features:
             Feature.RISK_SETS: family.has_baseline_hazard,
             Feature.LEAST_SQUARES: family.is_least_squares,
             Feature.FIRTH_CORRECTION: family.has_firth_correction,
-            Feature.ROW_LEVERAGE: len(family.predictors) == 1 and not family.outcome_labels,
         }
     )
 
