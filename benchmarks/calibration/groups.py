@@ -86,7 +86,17 @@ def curved_rows(family, rng):
 
 
 def network_effects(family, rows, variables):
-    table = gb.fit("y ~ x + z + (1 | g)", rows, family=family, hidden=4).effects(variables)
+    fit = gb.fit("y ~ x + z + (1 | g)", rows, family=family, hidden=4)
+    return curved_effects(fit, family, rows, variables)
+
+
+def smooth_slope(rows):
+    fit = gb.fit("y ~ s(x) + s(z) + (1 | g)", rows, family="gaussian")
+    return curved_effects(fit, "gaussian", rows, ["x"])
+
+
+def curved_effects(fit, family, rows, variables):
+    table = fit.effects(variables)
     points = rows.fixed.to_numpy()[:, None] + NODES
     slopes = (MEANS[family](points + 1e-4) - MEANS[family](points - 1e-4)) @ WEIGHTS / 2e-4
     in_eta = pd.DataFrame({"x": 3 * np.cos(2 * rows.x), "z": rows.z + 0.5})
@@ -149,5 +159,12 @@ DESIGNS = [
             ("gaussian", "predictions", network_predictions),
             ("binomial", "effects", partial(network_effects, variables=["x", "z"])),
         ]
+    ),
+    Design(
+        "Gaussian smooths, 40 groups of 12, curved terms: average slope of a wave",
+        Measure.COVERAGE,
+        partial(curved_rows, "gaussian"),
+        smooth_slope,
+        runs=400,
     ),
 ]

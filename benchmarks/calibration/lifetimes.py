@@ -85,6 +85,20 @@ def logrank(rows, **options):
     return rejects(gb.kaplan_meier("Surv(t, e) ~ arm", rows, **options).logrank_test()["pvalue"])
 
 
+def logrank_of_four_arms(rows, **options):
+    return logrank(rows.assign(arm=rows.site % 4), **options)
+
+
+def unevenly_weighted(rng, n):
+    return cohort(rng, n, arm=0.0).assign(w=rng.lognormal(size=n))
+
+
+def uneven_sites(rng):
+    """Keep about 3 to 30 rows of each of 20 sites."""
+    rows = cohort(rng, 600, arm=0.0, n_sites=20, site_sd=0.5)
+    return rows[rng.random(600) < np.geomspace(0.1, 1, 20)[rows.site]]
+
+
 def row_bands(rows, formula=FORMULA, **options):
     table = gb.fit(formula, rows, **options).survival(NEW, [0.2, TIME], intervals=True)
     return holds(table, 1 - np.column_stack([risk(NEW, 0.2), risk(NEW)]).ravel())
@@ -195,6 +209,18 @@ DESIGNS = [
         partial(logrank, weights="w"),
     ),
     Design(
+        "The log-rank test of four arms with log-normal weights, 100 rows",
+        Measure.SIZE,
+        partial(unevenly_weighted, n=100),
+        partial(logrank_of_four_arms, weights="w"),
+    ),
+    Design(
+        "The log-rank test of four arms, 20 uneven clusters",
+        Measure.SIZE,
+        uneven_sites,
+        partial(logrank_of_four_arms, cluster="site"),
+    ),
+    Design(
         "The log-rank test, 12 clusters",
         Measure.SIZE,
         partial(cohort, arm=0.0, **_in_sites),
@@ -230,6 +256,13 @@ DESIGNS = [
         Measure.SIZE,
         partial(cohort, n=80),
         proportional_hazards,
+        runs=500,
+    ),
+    Design(
+        "Proportional hazards, with log-normal weights, 100 rows",
+        Measure.SIZE,
+        partial(unevenly_weighted, n=100),
+        partial(proportional_hazards, weights="w"),
         runs=500,
     ),
     Design(

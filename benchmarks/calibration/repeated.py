@@ -118,6 +118,12 @@ def of_dispersion(family, rows):
     return rejects(dispersed_gee(family, rows)["dispersion:arm"])
 
 
+def clustered_dispersion(n_arms, rows):
+    rows = rows.assign(arm=rows.id % n_arms)
+    fit = gb.fit("noise ~ C(arm)", rows, family="gaussian", dispersion="~ C(arm)", cluster="id")
+    return rejects(fit.wald_test(np.eye(2 * n_arms)[n_arms + 1 :]).pvalue)
+
+
 def curves(family, rng):
     """A real curve in x, beside `base` and `idle`, which vary between and within subjects."""
     rows = visits(40, COVARIANCES[AR1], rng)
@@ -212,6 +218,15 @@ DESIGNS += [
     )
     for family in MARGINALS
     for label, test in [("the mean", of_mean), ("the dispersion", of_dispersion)]
+]
+DESIGNS += [
+    Design(
+        f"Gaussian with dispersion= and cluster=, {n} subjects: the dispersions of {n_arms} arms",
+        Measure.SIZE,
+        partial(visits, n, COVARIANCES[AR1]),
+        partial(clustered_dispersion, n_arms),
+    )
+    for n, n_arms in [(12, 2), (32, 4)]
 ]
 DESIGNS += [
     Design(

@@ -139,6 +139,7 @@ DESIGNS = [
             ("Ordinal", ordered, {"family": "ordinal"}),
             ("Multinomial", classes, {"family": "multinomial"}),
             ("Zero-inflated Poisson", counts_or_zeros, {"family": "poisson", "zero": "~ 1"}),
+            ("Poisson hurdle", counts_or_zeros, {"family": "poisson", "hurdle": "~ x"}),
         ]
     ),
     *(

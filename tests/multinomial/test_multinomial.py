@@ -213,7 +213,6 @@ def test_summary_has_a_table_for_each_class_and_survives_copying(trips):
         ("y ~ x", {"link": "probit"}, "would ignore 'link'"),
         ("y ~ x", {"event": "car"}, "would ignore 'event'"),
         ("y ~ x", {"firth": True}, "would ignore 'firth'"),
-        ("y ~ x", {"cov_type": "HC3"}, "'HC0' or 'HC1'"),
         ("y ~ x", {"start_params": [0, 0]}, "a column for each of 'bus'"),
         ("x ~ z", {}, "too many values"),
         ("z ~ C(x) * g", {}, "over the limit"),

@@ -183,7 +183,6 @@ def test_the_order_is_the_categoricals():
         ("grade ~ x", {"link": "log"}, "link"),
         ("grade ~ x", {"exposure": "time"}, "exposure"),
         ("grade ~ x", {"firth": True}, "firth"),
-        ("grade ~ x", {"cov_type": "HC3"}, "leverage"),
         ("grade ~ x", {"reference": 2}, "reference"),
         ("grade ~ x", {"start_params": [0] * 5}, "start_params"),
         ("grade ~ x", {"hidden": 2, "skip": False}, "skip"),

@@ -312,7 +312,6 @@ def test_imputations_are_pooled_by_rubins_rules():
         ("e ~ x", {"ties": "efron"}, "ties= is for a Cox model"),
         (RIGHT, {"link": "logit"}, "only the log link"),
         (RIGHT, {"exposure": "w"}, "time at risk"),
-        (CAUSES, {"cov_type": "HC3"}, "leverage"),
         (RIGHT, {"dispersion": "~ x"}, "dispersion"),
         (RIGHT, {"zero": "~ x"}, "zero="),
         (CAUSES, {"offset": "o"}, "Fit each cause alone"),

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from lifetime_cases import REPEATED, ROWS, TIMES, R
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import glmnet_bridge as gb
 
@@ -65,6 +66,46 @@ def test_medians_and_restricted_means():
 def test_logrank(case, formula, cause):
     test = gb.kaplan_meier(formula, ROWS).logrank_test().loc[cause]
     assert (test["statistic"], test["df"]) == (pytest.approx(R[case], rel=1e-7), 2)
+
+
+def test_the_weighted_logrank_test_by_its_definition():
+    arms = pd.get_dummies(ROWS.arm).to_numpy(float)[:, 1:]
+    t, w, died = ROWS.t.to_numpy(), ROWS.w.to_numpy(), ROWS.e.to_numpy() == 1
+    score = np.zeros(2)
+    residuals = np.zeros_like(arms)
+    expected, weighted_shares = np.zeros((2, len(t)))
+    for time in np.unique(t[died]):
+        shares = w * (t >= time) / w[t >= time].sum()
+        events = w * died * (t == time)
+        centred = arms - shares @ arms
+        score += events @ centred
+        residuals += (events - events.sum() * shares)[:, None] * centred
+        if (t >= time).sum() > 1:
+            expected += events.sum() * shares
+            weighted_shares += events.sum() * shares**2
+    residuals /= np.sqrt(1 - weighted_shares / np.maximum(expected, 1e-300))[:, None]
+    statistic = score @ np.linalg.solve(len(t) * np.cov(residuals.T), score)
+    test = gb.kaplan_meier(BY_ARM, ROWS, weights="w").logrank_test().iloc[0]
+    assert test["statistic"] == pytest.approx(statistic, rel=1e-9)
+    df = w.sum() ** 2 / (w @ w) - 1  # Kish's, which is close to Bell and McCaffrey's
+    hotelling = stats.f.sf(statistic * (df - 1) / (2 * df), 2, df - 1)
+    assert test["pvalue"] == pytest.approx(hotelling, rel=0.01)
+
+
+def test_the_robust_logrank_test_of_pairs_is_near_the_sign_test():
+    first = 1 * (np.arange(80) < 46)  # the arm that dies first in each pair
+    rows = {"t": np.tile([1, 2], 80), "e": 1, "pair": np.arange(160) // 2}
+    rows = pd.DataFrame(rows).assign(arm=np.column_stack([first, 1 - first]).ravel(), w=1.5)
+    test = gb.kaplan_meier("Surv(t, e) ~ arm + strata(pair)", rows, weights="w").logrank_test()
+    assert test["statistic"].item() == pytest.approx((46 - 34) ** 2 / 80, rel=0.03)
+
+
+def test_the_weighted_logrank_test_takes_copies_and_clusters_of_one_row_as_rows():
+    copies = 1 + ROWS.index % 3
+    short = gb.kaplan_meier(BY_ARM, ROWS, weights="w", freq_weights=copies).logrank_test()
+    long = ROWS.loc[ROWS.index.repeat(copies)].reset_index(drop=True)
+    for options in ({}, {"cluster": 2 * long.index}):
+        assert_allclose(gb.kaplan_meier(BY_ARM, long, weights="w", **options).logrank_test(), short)
 
 
 def test_weights_of_any_size_give_one_logrank_test():

@@ -17,6 +17,10 @@ the test called HTZ (Pustejovsky and Tipton 2018).
 
 The parts of a variance that are not estimated from the clusters add to its mean only. They are
 those of a penalty, and those of the axes that one cluster alone informs.
+
+All this takes the scores to be normal. A dispersion's scores are like squared residuals, so that
+their own squares vary far more. If the dispersion's coefficients supply the share d of a contrast's
+variance, its degrees of freedom are divided by 1 + d². Halving them at d = 1 is set by simulation.
 """
 
 import math
@@ -26,7 +30,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from glmnet_bridge._typing import Floats
+from glmnet_bridge._typing import Floats, Mask
 from glmnet_bridge.inference.covariance.reference import Reference
 from glmnet_bridge.inference.covariance.spectra import Batch, Spectra
 from glmnet_bridge.linalg.threads import row_chunks
@@ -248,9 +252,13 @@ class ClusterDf:
 
 
 class ClusterRule(NamedTuple):
-    """The fewest degrees of freedom that any of the `ways` of clustering gives. Most have one."""
+    """The fewest degrees of freedom that any of the `ways` of clustering gives. Most have one.
+
+    `of_dispersion` marks any working coefficients that belong to a dispersion.
+    """
 
     ways: tuple[ClusterDf, ...]
+    of_dispersion: Mask | None = None
 
     @property
     def is_cautious(self) -> bool:
@@ -262,17 +270,35 @@ class ClusterRule(NamedTuple):
         return any(way.may_have_lone_axes for way in self.ways)
 
     def each(self, contrasts: Floats) -> Floats:
-        return np.min([way.each(contrasts) for way in self.ways], axis=0)
+        dfs = np.min([way.each(contrasts) for way in self.ways], axis=0)
+        return _lessened(dfs, self._dispersion_shares(lambda matrix: contrasts @ matrix))
 
     def of_products(self, times: Callable[[Floats], Floats]) -> Floats:
-        return np.min([way.of_products(times) for way in self.ways], axis=0)
+        dfs = np.min([way.of_products(times) for way in self.ways], axis=0)
+        return _lessened(dfs, self._dispersion_shares(times))
 
     def joint(self, contrasts: Floats) -> Reference:
-        return min(way.joint(contrasts) for way in self.ways)
+        reference = min(way.joint(contrasts) for way in self.ways)
+        share = np.mean(self._dispersion_shares(lambda matrix: contrasts @ matrix))
+        return reference._replace(df=float(_lessened(reference.df, share)))
 
     def content_with(self, enough: float) -> "ClusterRule":
         """Return the rule that takes any cautious value as it is, if that is large `enough`."""
-        return ClusterRule(tuple(replace(way, enough=enough) for way in self.ways))
+        return self._replace(ways=tuple(replace(way, enough=enough) for way in self.ways))
+
+    def _dispersion_shares(self, times: Callable[[Floats], Floats]) -> Floats | float:
+        """Return d for some contrasts, given a function for their product with a matrix."""
+        if self.of_dispersion is None:
+            return 0.0
+        whitener = self.ways[0].whitener
+        of_dispersion = (times(whitener * self.of_dispersion[:, None]) ** 2).sum(axis=1)
+        of_others = (times(whitener * ~self.of_dispersion[:, None]) ** 2).sum(axis=1)
+        return of_dispersion / np.where(of_dispersion > 0, of_dispersion + of_others, 1)
+
+
+def _lessened(dfs: Floats | float, shares: Floats | float) -> Floats:
+    """Divide degrees of freedom by 1 + d², but take none below 1 by doing so."""
+    return np.maximum(dfs / (1 + shares**2), np.minimum(dfs, 1))
 
 
 class _Weights(NamedTuple):

@@ -82,15 +82,16 @@ def scores_of_several_predictors(rows: WorkingRows, root: Floats, power: float) 
     """Correct the scores for each row's matrix H, where R is `root`."""
     scores = []
     n_full = 0
-    for piece in rows.pieces():
+    for piece in rows.pieces(width=rows.scores.shape[1]):
         hats = piece.weigh(piece.predictor_covariances(root))
         hats /= piece.frequencies_or_ones()[:, None, None]
         corrected = _by_series(hats, piece.scores, power)
         squared_leverages = np.einsum("ijk,ikj->i", hats, hats)  # added over the eigenvalues
         heavy = np.flatnonzero(squared_leverages > _LIGHT_LEVERAGE**2)
         if len(heavy):
-            corrected[heavy], count = _by_eigenvalues(piece.take(heavy), root, power)
-            n_full += count
+            parts = [_by_eigenvalues(part, root, power) for part in piece.take(heavy).pieces()]
+            corrected[heavy] = np.concatenate([of_part for of_part, _ in parts])
+            n_full += sum(count for _, count in parts)
         scores.append(corrected)
     corrected_rows = replace(rows, scores=np.concatenate(scores))
     return corrected_rows.unit_scores()._replace(n_full_leverage=n_full)

@@ -18,6 +18,7 @@ from glmnet_bridge.families import Family
 from glmnet_bridge.fitting.estimate import Estimate
 from glmnet_bridge.inference.covariance.robust import Scores
 from glmnet_bridge.likelihoods.base import Curvature, JointCurvature
+from glmnet_bridge.likelihoods.curvature import pairs_of
 from glmnet_bridge.likelihoods.thresholds import Intervals
 from glmnet_bridge.linalg.design import Design
 from glmnet_bridge.linalg.observations import Observations
@@ -133,8 +134,18 @@ class WorkingRows(Observations):
 
     def predictor_covariances(self, root: Floats) -> Floats:
         """Return each row's K by K matrix XRRᵀXᵀ, where R is `root`."""
-        columns = self.along(root)
-        return columns @ columns.transpose(0, 2, 1)
+        n_free = self.scores.shape[1]
+        if self.design.owners is not None or not self.design.n_columns:
+            by_piece = (piece.along(root) for piece in self.pieces())
+            return np.concatenate([columns @ columns.transpose(0, 2, 1) for columns in by_piece])
+        # Each class has all the design's columns, which would take far longer to form.
+        roots = np.split(root, n_free)
+        covariances = np.empty((self.n_rows, n_free, n_free))
+        for j, k in pairs_of(range(n_free)):
+            block = roots[j] @ roots[k].T
+            covariances[:, j, k] = self.design.quadratic_forms((block + block.T) / 2)
+            covariances[:, k, j] = covariances[:, j, k]
+        return covariances
 
     def unit_scores(self) -> Scores:
         """Return what the meat of a sandwich is made from."""
@@ -164,9 +175,9 @@ class WorkingRows(Observations):
         pieces = (piece.columns(root) for piece in self.pieces())
         return np.concatenate([np.einsum("ikj,ikj->i", *columns) for columns in pieces])
 
-    def pieces(self) -> Iterator[Self]:
-        """Cut the rows into runs that are short enough to form their columns."""
-        most_rows = ENTRIES_AT_ONCE // max(self.n_coefs * self.scores.shape[1], 1) + 1
+    def pieces(self, width: int | None = None) -> Iterator[Self]:
+        """Cut the rows into runs that are short enough to form their columns, or `width` others."""
+        most_rows = ENTRIES_AT_ONCE // max((width or self.n_coefs) * self.scores.shape[1], 1) + 1
         chunks = self.response.whole_sets(row_chunks(self.n_rows, at_most=most_rows))
         for at in chunks:
             yield self if len(chunks) == 1 else self.take(np.arange(at.start, at.stop))

@@ -78,6 +78,12 @@ def _robust(
     if sandwich.rule is not None and sandwich.rule.is_cautious and fit._training is not None:
         # A loaded fit has been given its rows, and so its clusters.
         sandwich = linear_sandwich(fit, estimate, options)
+    first = fit.family.dispersion_predictor
+    if first is not None and options.cov_type in CLUSTER_POWERS and sandwich.rule is not None:
+        owners = fit._spec.layout.owners
+        assert owners is not None
+        rule = sandwich.rule._replace(of_dispersion=owners[estimate.basis.kept] >= first)
+        sandwich = sandwich._replace(rule=rule)
     return Inference.robust(sandwich, _robust_df(fit, options, sandwich))
 
 
