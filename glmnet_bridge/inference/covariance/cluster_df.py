@@ -279,7 +279,7 @@ class ClusterRule(NamedTuple):
 
     def joint(self, contrasts: Floats) -> Reference:
         reference = min(way.joint(contrasts) for way in self.ways)
-        share = np.mean(self._dispersion_shares(lambda matrix: contrasts @ matrix))
+        share = float(np.mean(self._dispersion_shares(lambda matrix: contrasts @ matrix)))
         return reference._replace(df=float(_lessened(reference.df, share)))
 
     def content_with(self, enough: float) -> "ClusterRule":

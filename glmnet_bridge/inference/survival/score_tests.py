@@ -25,12 +25,7 @@ import pandas as pd
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.errors import DataError
-from glmnet_bridge.inference.covariance.totals import (
-    counting_cells_once,
-    partitions,
-    variances_of_totals,
-)
-from glmnet_bridge.inference.scored import dense_ranks
+from glmnet_bridge.inference.covariance.totals import variances_of_totals
 from glmnet_bridge.inference.survival import units
 from glmnet_bridge.inference.survival.counting import EventCounts
 from glmnet_bridge.inference.survival.product_limit import ProductLimit
@@ -68,7 +63,7 @@ def _shares_of_risk_sets(counts: EventCounts, rows: Observations) -> Floats:
     of_copy = rows.weights_or_ones() / rows.frequencies_or_ones()
     # A row that is alone at risk has no residual, so such times do not count.
     n_at_risk = counts.sets.weighted(np.zeros(rows.n_rows), rows.frequencies_or_ones()).at_risk()
-    has_company = 1.0 * (n_at_risk > 1)
+    has_company = (n_at_risk > 1).astype(np.float64)
     expected = counts.expected(has_company)
     weighted_shares = of_copy * counts.expected(has_company / counts.at_risk)
     shares = weighted_shares / np.where(expected > 0, expected, np.inf)
@@ -123,26 +118,16 @@ def proportional_hazards_test(
 def _robust(residuals: Floats, rows: Observations) -> tuple[Floats, float]:
     """Return the covariance of a score, and its degrees of freedom.
 
-    The units' residuals are centred on their plain mean. Centring in proportion to weight, as suits
-    an estimate, would take most from the heavy units just when they have made the score large.
+    Every observation gives up an equal part of the residuals' total. Parts in proportion to weight,
+    which suit an estimate, would take most from heavy rows just when they made the score large.
     """
-    if rows.strata is not None:
-        covariance = units.multipliers(residuals, rows).T @ residuals
-        return (covariance + covariance.T) / 2, units.degrees_of_freedom(rows)
+    unweighted = replace(rows, weights=rows.frequencies)
+    covariance = units.multipliers(residuals, unweighted).T @ residuals
+    covariance = (covariance + covariance.T) / 2
+    if rows.cluster is not None:
+        return covariance, units.degrees_of_freedom(rows)
+    # Each observation is then as a cluster of its own.
     weights = rows.weights_or_ones()
     copies = rows.frequencies_or_ones()
-    df = float(variances_of_totals(weights, weights, copies, rows.clusterings).dfs[0])
-    if rows.cluster is None:
-        return _covariance_of_total(residuals / copies[:, None], copies), df
-    by_partition = []
-    for clusters in partitions(rows.clusterings):
-        sums = units.sums_by(dense_ranks(clusters), residuals)
-        by_partition.append(_covariance_of_total(sums, np.ones(len(sums))))
-    return counting_cells_once(np.array(by_partition)), df
-
-
-def _covariance_of_total(values: Floats, copies: Floats) -> Floats:
-    """Take a row of `values` for each kind of independent unit, of which there are `copies`."""
-    count = copies.sum()
-    centred = values - copies @ values / count
-    return (centred.T * copies) @ centred * (count / (count - 1) if count > 1 else math.nan)
+    df = variances_of_totals(weights, weights, copies, clusterings=[]).dfs[0]
+    return covariance * copies.sum() / max(copies.sum() - 1, 1), float(df)
