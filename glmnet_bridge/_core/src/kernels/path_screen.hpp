@@ -45,7 +45,8 @@ public:
         Index n_doubtful = 0;
         for (Index j = 0; j < p_; ++j) {
             doubtful_[n_doubtful] = j;
-            n_doubtful += !(margins_[j] > 0) & !is_known[j];
+            const bool is_near = !(margins_[j] > 0), is_unknown = !is_known[j];
+            n_doubtful += is_near & is_unknown;
         }
         const bool makes_reference = n_doubtful > kMostDoubtful * p_;
         if (makes_reference)
