@@ -47,8 +47,7 @@ def means_of(name, fit=None, **options):
 
 
 def assert_same(table, wanted, atol=2e-5):
-    wanted = pd.DataFrame(np.array(wanted, dtype=object)).replace({"Inf": np.inf}).astype(float)
-    wanted = wanted.to_numpy(copy=True)[:, : table.shape[1]]
+    wanted = np.array(wanted, dtype=object).astype(float)[:, : table.shape[1]]
     is_known = ~np.isnan(wanted[:, 0])
     assert table["estimate"].notna().tolist() == is_known.tolist()
     wanted[np.isnan(wanted[:, 2]), 2] = np.inf  # which JSON lacks
