@@ -84,7 +84,7 @@ class Family(Capabilities, Wording, ABC):
     variance function, `Custom` is shorter.
 
     Without a variance function there are no Pearson or deviance residuals, influence measures,
-    ``get_prediction()``, profile intervals, HC2 or HC3 standard errors, or Firth's method, and
+    ``get_prediction()``, profile intervals or Firth's method, and
     separation is reported only as a failure to converge. A path puts one penalty on all the linear
     predictors, so first rescale the response to be of order 1.
 
