@@ -91,7 +91,7 @@ def by_catboost(train: pd.DataFrame, test: pd.DataFrame, family) -> np.ndarray:
     fitted, judged = (
         catboost.Pool(x[at], train["target"][at] / unit, factors) for at in (~stopping, stopping)
     )
-    settings = {"loss_function": CATBOOST_LOSSES[family], "iterations": 3000, "learning_rate": 0.08}
+    settings = {"loss_function": CATBOOST_LOSSES[family], "iterations": 6000, "learning_rate": 0.08}
     booster = catboost.CatBoost(settings | {"thread_count": 1, "allow_writing_files": False})
     booster.fit(fitted, eval_set=judged, early_stopping_rounds=50, verbose=False)
     return unit * family.link.inverse(booster.predict(test[x.columns], "RawFormulaVal"))
