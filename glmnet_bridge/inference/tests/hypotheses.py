@@ -61,7 +61,11 @@ def upper_tail(statistic: Array | float, df: Array | float, df_denom: float = ma
     """Return the p-value of chi-squared or, given `df_denom`, of F."""
     from scipy.special import chdtrc, fdtrc
 
-    return chdtrc(df, statistic) if df_denom == math.inf else fdtrc(df, df_denom, statistic)
+    if df_denom == math.inf:
+        return chdtrc(df, statistic)
+    if df_denom > 1e10:  # F is at its limit, and the incomplete beta function may lose digits
+        return chdtrc(df, df * statistic)
+    return fdtrc(df, df_denom, statistic)
 
 
 @dataclass(frozen=True, repr=False)
