@@ -19,7 +19,7 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.6), layout="constraine
 gb.plots.effect_curve(fits, "yrs_married", ax=left)
 left.set(title="What each model finds", xlabel="Years married", ylabel="Probability of an affair")
 gb.plots.comparison(gb.compare(fits), ax=right)
-right.set(title="How much better than the GLM it predicts", ylabel="")
+right.set(title="How well it predicts: lower is better", ylabel="")
 right.set(xlabel="Held-out deviance per row, less the GLM's (95% interval)")
 # Without matplotlib's version in it, the file changes only when the picture does.
 figure.savefig(Path(__file__).parent / "_static/bridge.png", dpi=100, metadata={"Software": None})

@@ -166,7 +166,9 @@ def ratio_axis(ax: Axes, which: Literal["x", "y"]) -> None:
             low, high = sorted(self.axis.get_view_interval())
             if high / low < 5:
                 return ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
-            multiples = (1, 2, 5) if high / low < 500 else (1,)
+            multiples: tuple[int, ...] = (1, 2, 5) if high / low < 500 else (1,)
+            if high / low < 10:  # which may hold only two of those
+                multiples = (1, 2, 3, 5, 7)
             return ticker.LogLocator(subs=multiples, numticks=7).tick_values(low, high)
 
     ax.set(**{f"{which}scale": "log"})

@@ -113,7 +113,7 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     """
     canvas.require(result, Comparison, "what gb.compare returns")
     others = result.table.iloc[1:]
-    names = [f"{canvas.short(name, 24)}\n{row['verdict']}" for name, row in others.iterrows()]
+    names = [f"{canvas.short(name, 24)}\n({row['verdict']})" for name, row in others.iterrows()]
     table = others.rename(columns={"difference": "estimate"}).assign(gap="not scored")
     table = table.set_axis(range(len(table)))
     ax = canvas.one_axes(ax, (6.4, 1.8 + 0.55 * len(table)))

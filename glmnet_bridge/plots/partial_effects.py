@@ -111,7 +111,9 @@ def _panels(fit: Results, grid: TermGrid) -> Iterator[TermGrid]:
                 if len(free) == 1
                 else fit.smooths["edf"].unstack(sort=False).iloc[at]
             )
-            yield panel._replace(title=f"{heading}, edf {table[curves[grid.title]].sum():.1f}")
+            edf = f"edf {table[curves[grid.title]].sum():.1f}"
+            space = " " if len(f"{heading}, {edf}") <= _TITLE_WIDTH else "\n"
+            yield panel._replace(title=f"{heading},{space}{edf}")
         else:
             yield panel
 

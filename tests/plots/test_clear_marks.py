@@ -41,3 +41,22 @@ def test_a_float_factors_ticks_are_whole_numbers():
     gb.plots.actual_expected(fit, "dose", ax=of_totals)
     for ax in (of_terms, of_totals):
         assert [tick.get_text() for tick in ax.get_xticklabels()] == ["1", "2", "2.5"]
+
+
+@pytest.mark.parametrize("limits", [(0.21, 1.1), (0.55, 4.9), (0.9, 8.5), (0.3, 4.5), (0.8, 1.3)])
+def test_an_axis_of_ratios_has_at_least_three_ticks(limits):
+    table = {"ill": [10, 20], "well": [40, 20], "exposed": [0, 1]}
+    ax = gb.plots.forest(gb.fit("ill + well ~ exposed", table), ax=Figure().subplots())
+    low, high = ax.set_xlim(limits)
+    ticks = [tick for tick in ax.get_xticks().round(9) if low <= tick <= high]
+    assert len(ticks) >= 3
+    assert 1 in ticks
+
+
+def test_a_long_title_keeps_edf_beside_its_number():
+    rng = np.random.default_rng(0)
+    seniority = rng.uniform(size=60)
+    table = {"y": rng.normal(-seniority, 0.1), "seniority": seniority}
+    fit = gb.fit("y ~ s(seniority, shape='decreasing')", table, family="gaussian")
+    (ax,) = gb.plots.terms(fit, ax=Figure().subplots())
+    assert ax.get_title().splitlines()[-1] == f"edf {fit.smooths['edf'].iloc[0]:.1f}"
