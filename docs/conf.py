@@ -26,6 +26,7 @@ extensions = [
 exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 default_role = "literal"
+smartquotes = False  # a curled "gamma" in a docstring or a message could not be pasted into Python
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3

@@ -62,8 +62,18 @@ class Reference:
         if variable in OTHER_PACKAGES:
             return None
         suggested = [c for c in self.classes if variable and c.lower().startswith(variable.lower())]
+        if page_class in self.classes and "Results" in suggested:  # any fit may be called `result`
+            suggested.remove("Results")
         owners = [owner for owner in [*suggested, page_class, "Results"] if owner in self.classes]
         return self._first(f"{owner}.{member}" for owner in owners)
+
+    def is_unmistakable(self, name):
+        """Whether a name in a docstring, where most are arguments, can only mean its entry."""
+        if name.startswith(("gb.", f"{PACKAGE}.")):
+            return name.partition(".")[2] in self.entries
+        owner = name.partition(".")[0]
+        is_only_class = owner in self.classes and self.by_last_name[owner] == [owner]
+        return is_only_class and name in self.entries
 
     def _find_bare(self, name, is_call, page_class):
         if name in FORMULA_FUNCTIONS or (not is_call and name in ARGUMENTS | COMMON_WORDS):
@@ -98,13 +108,14 @@ def must_exist(name):
 
 
 def link_names(app, doctree, page):
-    if page.startswith("generated/"):
-        return
+    is_entry = page.startswith("generated/")
     reference = Reference(app.env.domains["py"].objects)
     page_class = app.config.reference_links_classes.get(page, "Results")
     for literal in list(doctree.findall(nodes.literal)):
         match = NAME_OR_CALL.fullmatch(literal.astext())
         if not match or not is_plain_code(literal):
+            continue
+        if is_entry and not reference.is_unmistakable(match["name"]):
             continue
         target = reference.find(match["name"], bool(match["call"]), page_class)
         if target:

@@ -158,7 +158,7 @@ class InverseGaussian(_PowerVariance):
 
 
 class Tweedie(_PowerVariance):
-    """Variance mean^power. The default link is the log.
+    """Amounts whose variance is a power of the mean. The default link is the log.
 
     Powers between 1 and 2 allow exact zeros, as in insurance claims. They have a likelihood, as do
     the powers 2 and 3.
