@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-import narwhals.stable.v1 as nw
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -361,8 +361,8 @@ def _declared_classes(y: ArrayLike) -> tuple[list[Label], bool]:
         column = next(nw.from_native(y).iter_columns())
     else:
         column = nw.from_native(y, series_only=True, pass_through=True)
-    if isinstance(column, nw.Series) and column.dtype == nw.Enum:
-        return column.cat.get_categories().to_list(), True
+    if isinstance(column, nw.Series) and isinstance(column.dtype, nw.Enum):
+        return list(column.dtype.categories), True
     return [], False
 
 
