@@ -6,21 +6,25 @@ change smoothly along a path, so regress r on a few earlier r₁, ..., rₘ, who
     r = Σₖ cₖ rₖ + e,    |zᵀr - Σₖ cₖ zᵀrₖ| = |zᵀe| ≤ ‖W^½ z‖ ‖W^-½ e‖,
 
 by Cauchy-Schwarz, with W the rows' weights. A column need be read only if this bound leaves in
-doubt whether its score reaches the threshold for entry.
+doubt whether its score reaches the threshold for entry. The remainder e is never formed: its norm
+comes from the products of r with the rₖ, which the regression needs anyway.
 """
 
 import numpy as np
-from scipy.linalg.blas import dgemv
 
 from glmnet_bridge._typing import Floats, Indices
 from glmnet_bridge.fitting.path.columns import Columns
 
 _REFERENCES = 4  # m, the number of earlier residuals kept
 _MOST_DOUBTFUL = 0.15  # of the columns; any more, and all are read to make a new reference
+_ROUNDING = 1e-12  # a generous bound on the relative error of a sum of products
 
 
 class Screen:
-    """The last few reference residuals, as W^-½ rₖ, with their Gram matrix and columns' scores."""
+    """The last few reference residuals, as W^-½ rₖ, with their Gram matrices and columns' scores.
+
+    The first axis of each array is the linear predictor, and the second is k.
+    """
 
     def __init__(self, columns: Columns, weights: Floats, n_outputs: int = 1) -> None:
         self._columns = columns
@@ -28,9 +32,9 @@ class Screen:
         self._inverse_root_weights = np.divide(
             1, np.sqrt(weights), np.zeros(len(weights)), where=weights > 0
         )
-        self._residuals = np.zeros((_REFERENCES, n_outputs * len(weights)))
-        self._scores = np.zeros((_REFERENCES, n_outputs * len(columns.scales)))
-        self._gram = np.zeros((_REFERENCES, _REFERENCES))
+        self._residuals = np.zeros((n_outputs, _REFERENCES, len(weights)))
+        self._scores = np.zeros((n_outputs, _REFERENCES, len(columns.scales)))
+        self._grams = np.zeros((n_outputs, _REFERENCES, _REFERENCES))
         self._n_references = 0
 
     def scores(
@@ -58,25 +62,30 @@ class Screen:
         if len(positions):
             scores[:, positions] = self._columns.select(positions).products(residuals)
         if makes_reference:
-            self._remember(scaled.ravel(), scores.ravel())
+            self._remember(scaled, scores)
         return scores
 
     def _remember(self, scaled: Floats, scores: Floats) -> None:
         """Replace the oldest reference by residuals whose scores are all exact."""
         oldest = self._n_references % _REFERENCES
-        self._residuals[oldest] = scaled
-        self._scores[oldest] = scores
-        products = self._residuals @ scaled
-        self._gram[oldest] = products
-        self._gram[:, oldest] = products
+        self._residuals[:, oldest] = scaled
+        self._scores[:, oldest] = scores
+        products = self._products(scaled)
+        self._grams[:, oldest] = products
+        self._grams[:, :, oldest] = products
         self._n_references += 1
 
+    def _products(self, scaled: Floats) -> Floats:
+        """Return each linear predictor's products of the references with `scaled`."""
+        return (self._residuals @ scaled[:, :, None])[:, :, 0]
+
     def _predict_scores(self, scaled: Floats) -> tuple[Floats, Floats]:
-        """Return Σₖ cₖ zᵀrₖ for every column, and ‖W^-½ e‖ for each linear predictor."""
-        references = self._residuals
-        target = scaled.ravel()
-        coefs = np.linalg.lstsq(self._gram, references @ target, rcond=1e-13)[0]
-        # target - referencesᵀ coefs, in one pass over the rows
-        remainders = dgemv(-1.0, references.T, coefs, 1.0, target).reshape(scaled.shape)
-        remainder_norms = np.sqrt([remainder @ remainder for remainder in remainders])
-        return (coefs @ self._scores).reshape(len(scaled), -1), remainder_norms
+        """Return Σₖ cₖ zᵀrₖ for every column, and a bound on ‖W^-½ e‖ for each linear predictor."""
+        products = self._products(scaled)
+        squares = np.array([each @ each for each in scaled])
+        coefs = np.linalg.lstsq(self._grams.sum(axis=0), products.sum(axis=0), rcond=1e-13)[0]
+        remainder_squares = squares - 2 * products @ coefs + self._grams @ coefs @ coefs
+        # That difference cancels, so allow for the rounding of its terms.
+        magnitudes = np.sqrt(squares) + np.sqrt(self._grams.diagonal(0, 1, 2)) @ np.abs(coefs)
+        remainder_norms = np.sqrt(np.abs(remainder_squares) + _ROUNDING * magnitudes**2)
+        return coefs @ self._scores, remainder_norms
