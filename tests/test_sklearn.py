@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from export_cases import TRAINING
 from numpy.testing import assert_allclose
 from sklearn import config_context
@@ -29,7 +30,11 @@ NUMBERS, WEIGHTS = X[["x", "z"]].to_numpy(), TRAINING.years.to_numpy()
     "model", [GLMClassifier(), GLMRegressor(), GLMClassifier(family="binomial")], ids=repr
 )
 def test_scikit_learns_own_checks(model):
-    check_estimator(model)
+    broken = {}
+    if model.family == "binomial" and sklearn.__version__.startswith("1.6."):
+        reason = "It makes the classes binary after shuffling, so its two fits get different y."
+        broken["check_sample_weight_equivalence_on_dense_data"] = reason
+    check_estimator(model, expected_failed_checks=broken)
 
 
 GRADES = ["no", "few", "some", "all"]

@@ -35,7 +35,7 @@ def assert_groups_are_as_if_observed(fit, fixed):
     assert fit.params["x"] == pytest.approx(fixed.params["x"], abs=1e-5)
 
 
-@pytest.mark.parametrize("scale", [1e6, 1e9, 1e12])
+@pytest.mark.parametrize("scale", [1e6, 1e9, 1e12, 2e12])
 @pytest.mark.parametrize("nodes", [1, 7])
 @pytest.mark.parametrize("use_t", [None, False])
 def test_a_mixed_model_of_vast_counts_has_the_errors_of_its_limit(rows, scale, nodes, use_t):

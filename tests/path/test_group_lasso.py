@@ -148,7 +148,7 @@ def test_the_coding_changes_neither_the_fit_nor_its_cross_validation(response, o
     for coding in codings:
         parts = {key: value.format(**coding) for key, value in options.items()}
         formula = response + " ~ {g} * {b} + {k} + {a}".format(**coding)
-        fitting = {"lambdas": [0.4, 0.04, 0.005], "folds": "fold", "tol": 1e-13}
+        fitting = {"lambdas": [0.4, 0.04, 0.005], "folds": "fold", "tol": 1e-15}
         paths.append(gb.fit_path(formula, data, by_term=True, **fitting, **parts))
     first, second = paths
     assert first.table["df"].iloc[0] < first.table["df"].iloc[-1]

@@ -319,7 +319,8 @@ class LaplaceSearch:
         totals = Totals.of(rows, family)
         terms = family.joint_likelihood.evaluate(eta, rows.response, sizing_curvature(family))
         first = family.free_predictors[0]
-        information = float(np.abs(terms.curvature.by_row().entry(first, first)).sum())
+        row_information = np.abs(terms.curvature.by_row().entry(first, first))
+        information = float(row_information.sum())
         smooths = self._smooth_penalties(fixed, terms.curvature, information, totals)
         is_inner = smooths.is_penalised | (options.reml or family.is_least_squares)
         problem = MixedProblem(
@@ -339,7 +340,7 @@ class LaplaceSearch:
             first_effects = effects.joined(first_effects, absorbed)
             absorbed = None
         first_modes = np.r_[coefs[is_inner], first_effects]
-        quadrature = given_rule(problem, options.quadrature)
+        quadrature = given_rule(problem, options.quadrature, row_information)
         laplace = Laplace(problem, first_modes, absorbed, quadrature=quadrature)
 
         # Each standard deviation starts at half the noise of one observation on the scale of η,

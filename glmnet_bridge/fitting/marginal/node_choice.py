@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmnet_bridge._typing import Floats
 from glmnet_bridge.fitting.effects import GroupingEffects
 from glmnet_bridge.fitting.marginal.modes import MixedProblem, Modes
 from glmnet_bridge.fitting.marginal.nesting import (
@@ -34,6 +35,9 @@ _LEAST_ROWS = 15  # for each effect that is left to Laplace's approximation
 # Laplace's error in -2 log-likelihood is about a sixth of the sum, over the groups, of the
 # posterior variance of η. Below this sum, no finer rule is tried.
 _NEGLIGIBLE_VARIANCE = 0.3
+# With this much information in every group, any rule equals Laplace's to ten digits, and more nodes
+# would add only the rounding of a vast deviance.
+_EXACT_INFORMATION = 1e10
 
 
 class Discrepancy(NamedTuple):
@@ -64,7 +68,9 @@ class Discrepancy(NamedTuple):
         return self.shift <= allowed and abs(self.gap) <= _CRITERION_GAP
 
 
-def given_rule(problem: MixedProblem, n_nodes: int | None) -> Quadrature | None:
+def given_rule(
+    problem: MixedProblem, n_nodes: int | None, row_information: Floats
+) -> Quadrature | None:
     """Return the rule that `quadrature=` asks for, or None to start by Laplace's approximation."""
     if n_nodes is None or n_nodes == 1:
         return None
@@ -75,6 +81,10 @@ def given_rule(problem: MixedProblem, n_nodes: int | None) -> Quadrature | None:
             f"leaves to Laplace's approximation are large, and those of {small!r} are not. Leave "
             "it out."
         )
+    leaves = groupings[0].block
+    information = np.bincount(leaves.codes, row_information, leaves.n_levels)
+    if len(leaves.slopes) == 1 and information.min() > _EXACT_INFORMATION:
+        return None
     return Quadrature(Nesting(groupings), n_nodes)
 
 

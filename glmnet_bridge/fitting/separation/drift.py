@@ -33,6 +33,7 @@ _RIDGE_SHARE = 1e-11  # of a column's sum of squares
 _RIDGE_REDUCTION = 1e-3  # the factor on the ridge in a second fit, which confirms a drift
 _MOST_REDUCTIONS = 6
 _FADED = 1e-4  # a penalty, in units of deviance
+_SINGULAR = 1e13  # a variance's inflation factor, at which it has no digits left to judge by
 _HELD = 1e-3  # VRV / V is about 0.04 for a coefficient that drifts, and 1e-9 for the others
 _MOVING = 0.01  # of a linear predictor, as the ridge shrinks by a factor of e
 _THOROUGH = Control("newton", maxiter=300, progress=False)
@@ -100,8 +101,10 @@ def _settled(
         objective = Penalised(deviance, Ridge(ridge))
         end = newton.minimise(objective, params, _THOROUGH)
         params = end.params
-        inverse = objective.evaluate(params, family.information_kind).matrix.inverse()
-        if not end.converged or inverse is None:
+        information = objective.evaluate(params, family.information_kind).matrix
+        inverse = information.inverse()
+        # Under heavy tails the penalty fades so slowly that rounding stops the drift first.
+        if not end.converged or inverse is None or information.inflation(inverse) > _SINGULAR:
             return None
         if limits_of(problem.data, problem.basis, params, inverse, ridge) is None:
             return end

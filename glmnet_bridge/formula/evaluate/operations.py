@@ -83,6 +83,13 @@ def _widened(value: Operand) -> Operand:
     return value.astype(np.float64) if is_narrow else value
 
 
+def _clip(clip: Callable[..., Operand], x: Operand, *bounds: Operand, **named: Operand) -> Operand:
+    """Keep float32 between constants as it is. pandas 2 widens it if any row is clipped."""
+    clipped = clip(x, *bounds, **named)
+    are_constants = all(isinstance(each, int | float | None) for each in (*bounds, *named.values()))
+    return clipped.astype(x.dtype) if _dtype_kind(x) == "f" and are_constants else clipped
+
+
 def _dtype_kind(value: object) -> str | None:
     return getattr(getattr(value, "dtype", None), "kind", None)
 
@@ -168,6 +175,8 @@ class Operations:
         positions: tuple[int, ...] | None = None,
     ) -> Operand:
         """Call a function, having made its operands agree."""
+        if name == "clip":
+            function = partial(_clip, function)
         if not options and name not in _MEMBERSHIPS and all(map(_is_plain, arguments)):
             return function(*arguments)
         by_place: dict[int | str, Operand] = dict(enumerate(arguments)) | options
