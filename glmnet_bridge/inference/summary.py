@@ -94,21 +94,6 @@ def format_total(value: float) -> str:
     return f"{value:.1f}" if 1e6 <= abs(value) < 1e12 else f"{value:.7g}"
 
 
-def format_totals(values: Sequence[float]) -> list[str]:
-    """Write a column of totals to one decimal place, at which the largest has seven digits."""
-    largest = max((abs(value) for value in values if math.isfinite(value)), default=0.0)
-    if not 1e-3 <= largest < 1e12:
-        return [format_total(value) for value in values]
-    decimals = max(6 - math.floor(math.log10(largest)), 1)
-    return ["n/a" if math.isnan(value) else _fixed(value, decimals) for value in values]
-
-
-def format_column(values: Sequence[float]) -> list[str]:
-    """Write numbers to one decimal place, at which the largest has at least three digits."""
-    largest = max((abs(value) for value in values if math.isfinite(value)), default=0.0)
-    return format_estimates(values, error=largest / 10)
-
-
 def format_count(value: float) -> str:
     if not math.isfinite(value):
         return "n/a"

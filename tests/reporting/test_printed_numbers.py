@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import glmnet_bridge as gb
-from glmnet_bridge.inference.summary import format_column, format_totals
 
 
 @pytest.fixture(scope="module")
@@ -27,31 +26,9 @@ def column(table, heading):
     return [row[at] for row in table.rows if row[at]]
 
 
-def test_a_column_has_one_decimal_place():
-    assert format_totals([1315.85, 998.12345, np.nan]) == ["1315.850", "998.123", "n/a"]
-    assert format_column([0.26694, 4.9e-5, -1e-6]) == ["0.2669", "0.0000", "0.0000"]
-    assert format_column([0.00123, 4e-5]) == ["0.00123", "0.00004"]
-
-
-def test_a_networks_summary_writes_like_numbers_alike(rows):
-    summary = gb.fit("y ~ x + dose", rows, hidden=6).summary()
-    deviances, effects = summary.body
-    assert {len(text.partition(".")[0]) for text in column(deviances, "deviance")} == {3, 4}
-    assert decimal_places(column(deviances, "deviance")) == {3}
+def test_a_networks_importances_end_together(rows):
+    _, effects = gb.fit("y ~ x + dose", rows, hidden=6).summary().body
     assert decimal_places(column(effects, "importance")) == {4}
-    notes = " ".join(summary.notes)
-    for pattern in (
-        r"held-out deviance (\S+), against (\S+) for",
-        r"run from (\S+) to (\S+)\. ",
-        r"differ by (\S+) .* at most by (\S+)\. Another",
-    ):
-        assert len(decimal_places(re.search(pattern, notes).groups())) == 1
-
-
-def test_a_paths_deviance_and_its_standard_error_end_together(rows):
-    (table,) = gb.fit_path("y ~ x + dose", rows, folds=5).summary().body
-    assert decimal_places(column(table, "cv deviance") + column(table, "std err")) == {4}
-    assert len(decimal_places(column(table, "deviance"))) == 1
 
 
 @pytest.mark.parametrize(("response", "family"), [("a", "poisson"), ("a + b", "binomial")])

@@ -16,13 +16,7 @@ from glmnet_bridge.fitting.path.options import PathOptions, number, read_lambdas
 from glmnet_bridge.fitting.path.validation import RULES, Validation
 from glmnet_bridge.formula import ModelFrame, NewRows
 from glmnet_bridge.inference.explanation.background import Background
-from glmnet_bridge.inference.summary import (
-    Summary,
-    TextTable,
-    format_count,
-    format_estimates,
-    format_totals,
-)
+from glmnet_bridge.inference.summary import Summary, TextTable, format_count, format_total
 from glmnet_bridge.linalg.threads import parallel_map
 from glmnet_bridge.results.base import FormulaResults, Statistics
 from glmnet_bridge.results.cautions import Caution
@@ -247,22 +241,18 @@ class PathResults(FormulaResults, RefusesTheRest):
             at = self._validation(rule).choose(rule)
             marks[at] = f"{marks.get(at, '')} ({rule})"
         evenly = np.linspace(0, len(table) - 1, _ROWS_SHOWN).round().astype(int)
-        places = sorted({*evenly, *marks})
-        shown = table.iloc[places]
-        columns = {
-            "lambda": [f"{table.index[at]:.4g}{marks.get(at, '')}" for at in places],
-            "df": [format_count(df) for df in shown["df"]],
-            "deviance": format_totals(shown["deviance"].tolist()),
-            "explained": [
-                f"{share:.2%}".replace("nan%", "n/a") for share in shown["deviance_ratio"]
-            ],
-        }
-        if marks:
-            errors = shown["cv_std_error"]
-            held_out = format_estimates([*shown["cv_deviance"], *errors], errors.median())
-            columns["cv deviance"] = held_out[: len(places)]
-            columns["std err"] = held_out[len(places) :]
-        return TextTable(list(columns), list(zip(*columns.values(), strict=True)))
+        headings = ["lambda", "df", "deviance", "explained"]
+        rows = []
+        for at in sorted({*evenly, *marks}):
+            row = table.iloc[at]
+            label = f"{table.index[at]:.4g}{marks.get(at, '')}"
+            fit = (
+                format_total(row["deviance"]),
+                f"{row['deviance_ratio']:.2%}".replace("nan%", "n/a"),
+            )
+            held_out = [f"{row['cv_deviance']:.5g}", f"{row['cv_std_error']:.3g}"] if marks else []
+            rows.append([label, format_count(row["df"]), *fit, *held_out])
+        return TextTable(headings + ["cv deviance", "std err"] * bool(marks), rows)
 
     @property
     def _index(self) -> pd.Index:

@@ -11,12 +11,7 @@ from glmnet_bridge.fitting.network.estimate import NetworkEstimate
 from glmnet_bridge.fitting.network.options import METHOD_NAMES, STOCHASTIC, Options
 from glmnet_bridge.formula import DesignSpec
 from glmnet_bridge.inference.effects.importance import VariableEffects
-from glmnet_bridge.inference.summary import (
-    TextTable,
-    format_column,
-    format_estimates,
-    format_totals,
-)
+from glmnet_bridge.inference.summary import TextTable, format_estimates, format_total
 from glmnet_bridge.results.cautions import Caution, aliasing_caution, convergence_caution
 from glmnet_bridge.results.summary import (
     COVARIANCE,
@@ -110,7 +105,10 @@ def effect_tables(
     for position, outcome in enumerate(outcomes):
         # Importance belongs to a variable, so only its first row shows it.
         lines = []
-        unshown = dict(zip(importance, format_column(list(importance.values())), strict=True))
+        # They end together, where the largest has three digits.
+        largest = max(filter(math.isfinite, importance.values()), default=0.0)
+        written = format_estimates(list(importance.values()), error=largest / 10)
+        unshown = dict(zip(importance, written, strict=True))
         for _, variable, label, value, error in (row for row in rows if row.outcome == position):
             numbers = value, error, value - critical * error, value + critical * error
             lines.append((label, *format_estimates(numbers, error), unshown.pop(variable, "")))
@@ -174,15 +172,16 @@ def tenths(value: float) -> str:
 
 def deviance_table(deviances: dict[str, float], kl: float, family: Family) -> TextTable:
     """Lay out those of the null model, the GLM and the fit, whose KL at a scale of 1 is `kl`."""
-    totals = format_totals(list(deviances.values()))
     if not family.has_saturated_model:
-        rows = list(zip(deviances, totals, strict=True))
+        rows = [(name, format_total(deviance)) for name, deviance in deviances.items()]
         heading = "-2 log-likelihood" if family.has_divergence_at_dispersion else "deviance"
         return TextTable(("On the training rows", heading), rows)
     null, glm, _ = deviances.values()
-    divergences = format_totals([null / 2, glm / 2, kl])
-    explained = [f"{1 - deviance / null:z.1%}" for deviance in deviances.values()]
-    shown = list(zip(deviances, totals, divergences, explained, strict=True))
+    kls = null / 2, glm / 2, kl
+    shown = [
+        (name, format_total(deviance), format_total(divergence), f"{1 - deviance / null:z.1%}")
+        for (name, deviance), divergence in zip(deviances.items(), kls, strict=True)
+    ]
     heading = "KL at a scale of 1" if family.estimates_scale else "KL divergence"
     return TextTable(("On the training rows", "deviance", heading, "explained"), shown)
 
@@ -222,10 +221,9 @@ def penalty_note(estimate: NetworkEstimate, options: Options) -> str:
         candidate for candidate in candidates if (candidate.kind, candidate.strength) == rules[-1]
     )
     opening = "The penalty was" if chosen.kind == "ridge" else f"{by_evidence}, under a rule"
-    of_chosen, of_simpler = format_column([chosen.deviance, candidates[0].deviance])
     return (
-        f"{opening} chosen by {how}: mean held-out deviance {of_chosen}, against "
-        f"{of_simpler} for {simpler}. The chosen model's score is optimistic; "
+        f"{opening} chosen by {how}: mean held-out deviance {chosen.deviance:.4g}, against "
+        f"{candidates[0].deviance:.4g} for {simpler}. The chosen model's score is optimistic; "
         "gb.compare gives a fair comparison."
     )
 
@@ -234,6 +232,7 @@ def restart_notes(
     estimate: NetworkEstimate, null_deviance: float, has_intervals: bool
 ) -> list[str]:
     deviances = estimate.restart_deviances
+    (typical, largest) = estimate.restart_spread
     if len(deviances) < 2:
         return []
     if estimate.screened:
@@ -242,10 +241,9 @@ def restart_notes(
             "The restarts were tried on a sample of the rows, and only the best was trained to "
             "the end. To see how far another start would differ, fit with another seed."
         ]
-    typical, largest = format_column(estimate.restart_spread)
     note = (
         f"{_restart_range(deviances, null_deviance)} Their fitted means differ by "
-        f"{typical} (root mean square), and at most by {largest}. Another seed can move a "
+        f"{typical:.2g} (root mean square), and at most by {largest:.2g}. Another seed can move a "
         "prediction as far."
     )
     if has_intervals:
@@ -256,5 +254,4 @@ def restart_notes(
 def _restart_range(deviances: Floats, null_deviance: float) -> str:
     if failures := int((~(deviances <= null_deviance)).sum()):
         return f"Of the {len(deviances)} restarts, {failures} did no better than the null model."
-    least, most = format_totals([deviances.min(), deviances.max()])
-    return f"The restarts' deviances run from {least} to {most}."
+    return f"The restarts' deviances run from {deviances.min():.6g} to {deviances.max():.6g}."
