@@ -137,6 +137,7 @@ PROBLEMS = {
         lasso, n_rows=500, n_columns=1000, family="gaussian", folds=10, correlation=0.5
     ),
     "count_lasso": partial(lasso, n_rows=3000, n_columns=100, family="poisson"),
+    "tiny_lasso": partial(lasso, n_rows=100, n_columns=10, family="gaussian"),
     "small_mixed": partial(mixed, n_rows=120, n_schools=10, terms=NESTED),
     "nested_mixed": partial(mixed, n_rows=100_000, n_schools=3000, terms=NESTED),
     "factor_mixed": partial(mixed, n_rows=50_000, n_schools=2000, terms="kind + (1 | school)"),

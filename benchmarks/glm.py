@@ -109,11 +109,18 @@ def race_small() -> None:
     def theirs(case: Case) -> object:
         return sm.GLM.from_formula(case.formula, case.data, family=sm.families.Binomial()).fit()
 
-    mine = measure(lambda: fit_all(lambda case: gb.fit(case.formula, case.data)), repeats=15)
+    def ours(case: Case) -> object:
+        return gb.fit(case.formula, case.data)
+
+    # A shared machine's speed drifts, so the two take turns, and the middle ratio's turn is shown.
+    turns = [
+        (measure(lambda: fit_all(ours)), measure_peer(lambda: fit_all(theirs), repeats=1))
+        for _ in range(7)
+    ]
+    turns.sort(key=lambda turn: turn[1].seconds / turn[0].seconds)
+    mine, peer = turns[len(turns) // 2]
     report("small x 100", "glmnet_bridge", mine, mine, cases[0].data)
-    report(
-        "small x 100", "statsmodels", measure_peer(lambda: fit_all(theirs), 5), mine, cases[0].data
-    )
+    report("small x 100", "statsmodels", peer, mine, cases[0].data)
 
 
 def main() -> None:

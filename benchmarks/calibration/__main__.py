@@ -1,4 +1,4 @@
-"""Runs the designs of each area, and prints their rates as a Markdown table."""
+"""Runs the designs of each area, and prints their rates as Markdown tables."""
 
 import argparse
 import importlib
@@ -69,11 +69,11 @@ def main() -> None:
     parser.add_argument("--match", default="", help="only the designs with this in their names")
     parser.add_argument("--jobs", type=int, default=1, help="designs to run at once")
     options = parser.parse_args()
-    print("| design | | default | R's default | samples |\n| --- | --- | --- | --- | --- |")
     for name in options.areas:
         area = importlib.import_module(f"benchmarks.calibration.{name}")
         title = area.__doc__.splitlines()[0].rstrip(".")
-        print(f"| **{title}** | | | | |")
+        print(f"\n## {title}\n")
+        print("| design | | default | R's default | samples |\n| --- | --- | --- | --- | --- |")
         designs = [design for design in area.DESIGNS if options.match in design.name]
         jobs = (delayed(row)(design, options.runs, options.seconds) for design in designs)
         for line in Parallel(options.jobs, return_as="generator")(jobs):

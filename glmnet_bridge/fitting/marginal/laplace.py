@@ -32,6 +32,8 @@ from glmnet_bridge.solvers.quasi_newton import QuasiNewton
 # In standard errors.
 _COARSEST_TOL = 0.05  # the most that is put down to rounding
 _PROFILE_TOL = 1e-6  # far less than a step of the differences that give the Hessian
+# Modes without nodes are weakly coupled to ψ, and each step towards them costs a factorisation.
+_MARGINAL_MODES_TOL = 2e-5
 _MOST_PROFILE_STEPS = 100
 _VAGUE = 1.0  # the mean posterior variance of an effect on η
 _SHORTEST_STEP = 0.1  # as a share of Newton's
@@ -85,10 +87,6 @@ class Laplace:
         if (compiled := self.compiled) is not None and compiled.modes(params).is_accurate:
             return compiled.evaluate(params, Curvature.NONE)
         return replace(self, criteria={self.quadrature: None}).evaluate(params, Curvature.NONE)
-
-    def evaluate_by(self, quadrature: Quadrature, params: Floats) -> Evaluation:
-        """Evaluate another rule, and leave the latest modes as they are."""
-        return replace(self, quadrature=quadrature).look_at(params)
 
     def adopt_modes(self, params: Floats) -> bool:
         """Make the modes that the core finds the latest. If they will not do, give the core up."""
@@ -175,7 +173,7 @@ class Laplace:
         length = 1.0
         for _ in range(_MOST_PROFILE_STEPS):
             modes = here.modes
-            if distance <= max(_PROFILE_TOL, modes.rounding) or length < _SHORTEST_STEP:
+            if distance <= max(_MARGINAL_MODES_TOL, modes.rounding) or length < _SHORTEST_STEP:
                 break
             linear_term = length * gradient / 2 + (
                 0 if modes.linear_term is None else modes.linear_term

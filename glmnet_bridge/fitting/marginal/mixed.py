@@ -135,12 +135,14 @@ class LaplaceSearch:
         self._by_quadrature = integrable_groupings(laplace.problem)
         for finer in finer_rules(self.modes):
             solution = self._solution
-            fine = laplace.evaluate_by(finer, solution.params)
+            trial = replace(laplace, quadrature=finer)
+            fine = trial.evaluate(solution.params, Curvature.NONE)
             discrepancy = Discrepancy.between(solution.evaluation, fine)
             if discrepancy.is_negligible(laplace.quadrature):
                 self._criterion_gap = discrepancy.gap
                 return
             laplace.quadrature = finer
+            laplace.latest = trial.latest
             if solution.converged and discrepancy.shift < _FALSE_OPTIMUM:
                 self._solution = self._descend_or_refuse(
                     self._with_zeros_restarted(solution), progress
